@@ -1,0 +1,1 @@
+"""The game between a set of features and a model, and what is measured on it."""

@@ -1,0 +1,94 @@
+"""Checking Captum-style arguments and bringing them into one form."""
+
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Tensors = tuple[Tensor, ...]
+TensorOrTuple = Tensor | Tensors
+
+
+def format_inputs(inputs: Any) -> Tensors:
+    """Return the inputs as a tuple of detached tensors that share a batch and a device."""
+    tensors = inputs if isinstance(inputs, tuple) else (inputs,)
+    if not tensors or not all(isinstance(x, Tensor) for x in tensors):
+        raise TypeError(
+            f"inputs must be a tensor or a tuple of tensors, got {type(inputs).__name__}. "
+            "Convert an array with torch.as_tensor(array)."
+        )
+    shapes = [tuple(x.shape) for x in tensors]
+    if any(not shape or shape[0] == 0 or shape[0] != shapes[0][0] for shape in shapes):
+        raise ValueError(
+            f"inputs must share a first, batch dimension of 1 or more, got shapes {shapes}. "
+            "Pass other tensors in additional_forward_args."
+        )
+    if len({x.device for x in tensors}) > 1:
+        raise ValueError("inputs are on different devices: move them to the model's device.")
+    return tuple(x.detach().contiguous() for x in tensors)
+
+
+def per_input(value: Any, n_inputs: int, name: str) -> tuple[Any, ...]:
+    """Return one entry per input."""
+    if value is None:
+        return (None,) * n_inputs
+    entries = value if isinstance(value, tuple) else (value,)
+    if len(entries) != n_inputs:
+        raise ValueError(
+            f"{name} has {len(entries)} entries but there are {n_inputs} inputs. "
+            "Pass a tuple with one entry per input."
+        )
+    return entries
+
+
+def align(value: Any, x: Tensor, name: str, per_token: bool = False) -> Tensor:
+    """Give ``value`` the rank and device of ``x``, each dimension of full length or 1.
+
+    With ``per_token``, a ``(B, T)`` value is spread over the last dimension of ``x``.
+    """
+    tensor = value.detach() if isinstance(value, Tensor) else torch.tensor(value)
+    given = tuple(tensor.shape)
+    if per_token and x.dim() == 3 and tensor.dim() in (1, 2):
+        tensor = tensor.unsqueeze(-1)
+    tensor = tensor[(None,) * (x.dim() - tensor.dim())].to(x.device)
+    if tensor.dim() != x.dim() or any(
+        have not in (1, want) for have, want in zip(tensor.shape, x.shape, strict=True)
+    ):
+        raise ValueError(
+            f"{name} has shape {given}, which does not broadcast to {tuple(x.shape)}. "
+            "Each dimension, counted from the right, must match or be 1."
+        )
+    return tensor
+
+
+def follow_repeats(value: Any, x: Tensor, per_token: bool) -> Any:
+    """Repeat a per-example value for wrappers, such as NoiseTunnel, that repeat the batch."""
+    ranks = (x.dim(), 2) if per_token and x.dim() == 3 else (x.dim(),)
+    if getattr(value, "ndim", None) in ranks and 1 < len(value) < len(x):
+        repeats, rest = divmod(len(x), len(value))
+        if rest == 0:
+            return torch.as_tensor(value).repeat_interleave(repeats, 0)
+    return value
+
+
+def cast_like(values: Tensor, x: Tensor, name: str) -> Tensor:
+    """Cast fill values to the input's type, refusing to round them into ids."""
+    cast = values.to(x.dtype)
+    if not x.is_floating_point() and values.dtype != x.dtype and not (cast == values).all():
+        raise ValueError(
+            f"{name} has values that {x.dtype} inputs cannot hold. "
+            "For token ids, give the id of a fill token, such as the mask or padding token."
+        )
+    return cast
+
+
+def rows_of(values: Tensor, examples: Tensor) -> Tensor:
+    """Select examples from a tensor whose batch dimension may be a broadcast 1."""
+    return values if len(values) == 1 else values[examples]
+
+
+def check_count(value: Any, name: str) -> None:
+    """Require a positive integer."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be an integer of 1 or more, got {value!r}.")

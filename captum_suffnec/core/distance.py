@@ -1,0 +1,31 @@
+"""The distance rho between two predictions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+DistanceFunction = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Distance:
+    """The user's distance, or the Euclidean one, on predictions flattened to a last axis."""
+
+    function: DistanceFunction | None
+    shape: tuple[int, ...]  # of one prediction, as the user sees it
+
+    def __call__(self, a: Tensor, b: Tensor) -> Tensor:
+        if self.function is None:
+            difference = a - b
+            return difference.norm(dim=-1) if self.shape else difference.squeeze(-1).abs()
+        a, b = torch.broadcast_tensors(a, b)
+        values = self.function(a.reshape(-1, *self.shape), b.reshape(-1, *self.shape))
+        values = torch.as_tensor(values).to(a)
+        if values.numel() != a.shape[:-1].numel():
+            raise ValueError(
+                f"distance must return one value per row: for two tensors of shape "
+                f"{(a.shape[:-1].numel(), *self.shape)} it returned {tuple(values.shape)}."
+            )
+        return values.reshape(a.shape[:-1])

@@ -1,0 +1,98 @@
+"""The result of ``explain``."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from captum_suffnec.core.arguments import TensorOrTuple
+
+_PRINTED_EXAMPLES = 10
+_PRINTED_NAMES = 8
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Explanation:
+    """A set of features for each example, and what the model does with it.
+
+    Every number is measured on the hard set, by the model at its own precision.
+
+    Attributes:
+        attributions: Shaped like the inputs, in [0, 1]. They rank the features, and exceed
+            0.5 exactly on the set.
+        mask: The set, as bool tensors shaped like the inputs.
+        baselines: The inputs with every feature removed; one draw, if the reference is sampled.
+        size: The number of features in the set.
+        fraction: That number over the example's features, not counting fixed ones.
+        sufficiency_gap: rho(f(x), the prediction with only the set kept).
+        necessity_gap: rho(the prediction with the set removed, f_empty).
+        sufficiency_stderr: The gap's sampling error; 0 under an exact expectation.
+        necessity_stderr: The same for the necessity gap.
+        prediction: f(x).
+        baseline_prediction: f_empty, the prediction with every feature removed.
+        kept_prediction: The prediction with only the set kept.
+        removed_prediction: The prediction with the set removed.
+        tolerance: The gap that had to be met, or None if ``size`` was given.
+        alpha: The weight of sufficiency in the objective.
+        n_evaluations: Rows given to the model. The first example also carries the few
+            rows that check the model.
+        solver: The solver's name, or ``"none"`` where no search was needed.
+        status: ``"optimal"``, ``"found"``, ``"unmet"`` or ``"trivial"``.
+        feature_names: The names of all features, if known.
+        selected_names: The names in each example's set, highest ranked first, if known.
+    """
+
+    attributions: TensorOrTuple
+    mask: TensorOrTuple
+    baselines: TensorOrTuple
+    size: Tensor
+    fraction: Tensor
+    sufficiency_gap: Tensor
+    necessity_gap: Tensor
+    sufficiency_stderr: Tensor
+    necessity_stderr: Tensor
+    prediction: Tensor
+    baseline_prediction: Tensor
+    kept_prediction: Tensor
+    removed_prediction: Tensor
+    tolerance: Tensor | None
+    alpha: float
+    n_evaluations: Tensor
+    solver: list[str]
+    status: list[str]
+    feature_names: list[str] | None = None
+    selected_names: list[list[str]] | None = None
+
+    @property
+    def unified_gap(self) -> Tensor:
+        """``alpha * sufficiency_gap + (1 - alpha) * necessity_gap``."""
+        return self.alpha * self.sufficiency_gap + (1 - self.alpha) * self.necessity_gap
+
+    def __len__(self) -> int:
+        return len(self.status)
+
+    def __repr__(self) -> str:
+        rows = [self._cells(example) for example in range(min(len(self), _PRINTED_EXAMPLES))]
+        table = [list(rows[0]), *(list(row.values()) for row in rows)]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+        if len(self) > len(rows):
+            lines.append(f"... and {len(self) - len(rows)} more examples")
+        return "\n".join(lines)
+
+    def _cells(self, i: int) -> dict[str, str]:
+        cells = {"example": str(i), "size": f"{int(self.size[i])} ({self.fraction[i]:.1%})"}
+        if self.prediction.dim() == 1:
+            cells["prediction"] = f"{self.prediction[i]:.3g}"
+            cells["baseline"] = f"{self.baseline_prediction[i]:.3g}"
+        cells["sufficiency gap"] = _estimate(self.sufficiency_gap[i], self.sufficiency_stderr[i])
+        cells["necessity gap"] = _estimate(self.necessity_gap[i], self.necessity_stderr[i])
+        cells |= {"solver": self.solver[i], "status": self.status[i]}
+        if self.selected_names is not None:
+            names = self.selected_names[i]
+            more = ["..."] if len(names) > _PRINTED_NAMES else []
+            cells["features"] = ", ".join([*names[:_PRINTED_NAMES], *more])
+        return cells
+
+
+def _estimate(value: Tensor, stderr: Tensor) -> str:
+    return f"{value:.3g} +- {stderr:.2g}" if stderr else f"{value:.3g}"

@@ -1,0 +1,190 @@
+"""The game: sets of kept features in, restricted predictions out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from captum_suffnec.core.distance import Distance
+from captum_suffnec.core.fast_path import FastPath
+from captum_suffnec.core.features import Features
+from captum_suffnec.core.inspection import Profile
+from captum_suffnec.core.model import Model
+from captum_suffnec.core.readout import Readout
+from captum_suffnec.core.removal import Removal
+from captum_suffnec.references import SampledReference
+
+Stage = Literal["search", "validation", "report"]
+_STREAMS = ("search", "validation", "report", "solver", "ties")
+# Rows that produce more values than this are dear, and get fewer draws by default.
+_DEAR_ROW = 2**18
+_PLAIN = FastPath()
+
+
+@dataclass(frozen=True)
+class Game:
+    """A batch, its model and one stage's draws from the reference.
+
+    Masks are ``(E, M, features)``: ``M`` for each of ``E`` examples, or ``(1, M, features)``
+    for masks that they share. Predictions are flattened to a last axis of length ``K``.
+    """
+
+    model: Model
+    readout: Readout
+    distance: Distance
+    features: Features
+    removals: tuple[Removal, ...]
+    profile: Profile
+    prediction: Tensor  # f(x), (B, K)
+    rows_per_pass: int
+    n_samples: int | None
+    seed: int
+    stage: Stage = "report"
+
+    @cached_property
+    def everyone(self) -> Tensor:
+        return torch.arange(len(self.prediction), device=self.prediction.device)
+
+    @cached_property
+    def references(self) -> list[SampledReference]:
+        return [r.fill for r in self.removals if isinstance(r.fill, SampledReference)]
+
+    @cached_property
+    def population(self) -> int | None:
+        """The number of equally likely fills, if finite."""
+        sizes = {reference.population for reference in self.references} or {1}
+        return sizes.pop() if len(sizes) == 1 else None
+
+    @cached_property
+    def n_draws(self) -> int:
+        search, check = (16, 64) if self.profile.row_cost > _DEAR_ROW else (128, 1024)
+        if any(reference.antithetic for reference in self.references):
+            search //= 2
+        wanted = self.n_samples or (search if self.stage == "search" else check)
+        return min(wanted, self.population or wanted)
+
+    @property
+    def exact(self) -> bool:
+        """Whether predictions are true expectations, with no sampling error."""
+        return self.n_draws == self.population
+
+    def at(self, stage: Stage) -> "Game":
+        """Return the same game on another stage's draws, where that changes anything."""
+        other = replace(self, stage=stage)
+        return self if self.exact and other.exact else other
+
+    def generator(self, stream: str) -> torch.Generator:
+        """Return a private CPU generator; each seed and stream has its own sequence."""
+        entropy = np.random.SeedSequence([self.seed % 2**64, _STREAMS.index(stream)])
+        return torch.Generator().manual_seed(int(entropy.generate_state(1)[0]))
+
+    @cached_property
+    def draws(self) -> tuple[Tensor | None, ...]:
+        generator = self.generator(self.stage)
+        return tuple(removal.draw(self.n_draws, generator) for removal in self.removals)
+
+    @cached_property
+    def empty_samples(self) -> Tensor:
+        """``(B, draws, K)``: the predictions with every feature removed."""
+        nothing = self.everyone.new_zeros((1, 1, self.features.count), dtype=torch.bool)
+        return self.samples(nothing, self.everyone).squeeze(1)
+
+    @cached_property
+    def empty(self) -> Tensor:
+        """f_empty, ``(B, K)``."""
+        return self.empty_samples.mean(1)
+
+    @cached_property
+    def scale(self) -> Tensor:
+        """rho(f(x), f_empty): how much there is to explain."""
+        return self.distance(self.prediction, self.empty)
+
+    def rounding(self, epsilon: float | None = None) -> Tensor:
+        """The gap that rounding alone can cause, by default in single precision or better."""
+        epsilon = epsilon or min(self.model.epsilon, torch.finfo(torch.float32).eps)
+        error = 2 * epsilon * torch.maximum(self.prediction.abs(), self.empty.abs())
+        return self.distance(self.prediction, self.prediction + error).abs()
+
+    def samples(self, keep: Tensor, examples: Tensor) -> Tensor:
+        """``(E, M, draws, K)``: the model's own prediction for each hard set and draw."""
+        return self._hard(keep, examples, lambda values: values)
+
+    def predict(self, keep: Tensor, examples: Tensor) -> Tensor:
+        """``(E, M, K)``: f_S for each hard set."""
+        return self._hard(keep, examples, lambda v: v.mean(2) if v.shape[2] > 1 else v[:, :, 0])
+
+    def relaxed(
+        self, keep: Tensor, examples: Tensor, draws: Tensor, path: FastPath, log_odds: bool
+    ) -> Tensor:
+        """``(E, M, len(draws), K)``, differentiable in soft masks, with no synchronisation."""
+        run = partial(self._run, path=path, log_odds=log_odds)
+        if len(examples) * keep.shape[1] * len(draws) > self.rows_per_pass:
+            # Recomputing each chunk for its backward pass holds one chunk's activations.
+            run = partial(checkpoint, run, use_reentrant=False, preserve_rng_state=False)
+        return self._in_chunks(run, keep, examples, draws, lambda values: values)
+
+    def _hard(self, keep: Tensor, examples: Tensor, finish: Callable[[Tensor], Tensor]) -> Tensor:
+        draws = torch.arange(self.n_draws, device=examples.device)
+        values = self._in_chunks(self._run, keep, examples, draws, finish)
+        check_finite(values, examples, "with features removed; choose other baselines")
+        return values
+
+    def _in_chunks(
+        self,
+        run: Callable[[Tensor, Tensor, Tensor], Tensor],
+        keep: Tensor,
+        examples: Tensor,
+        draws: Tensor,
+        finish: Callable[[Tensor], Tensor],
+    ) -> Tensor:
+        sets_per_pass = max(1, self.rows_per_pass // len(draws))
+        step = max(1, sets_per_pass // keep.shape[1])
+
+        def block(sets: Tensor, chunk: Tensor) -> Tensor:
+            return finish(_join([run(sets, chunk, d) for d in draws.split(self.rows_per_pass)], 2))
+
+        def blocks(start: int) -> Tensor:
+            own = keep if len(keep) == 1 else keep[start : start + step]
+            chunk = examples[start : start + step]
+            return _join([block(sets, chunk) for sets in own.split(sets_per_pass, 1)], 1)
+
+        return _join([blocks(start) for start in range(0, len(examples), step)], 0)
+
+    def _run(
+        self,
+        keep: Tensor,
+        examples: Tensor,
+        draws: Tensor,
+        path: FastPath = _PLAIN,
+        log_odds: bool = False,
+    ) -> Tensor:
+        lead = (len(examples), keep.shape[1], len(draws))
+        masks = self.features.expand(keep, examples)
+        rows = []
+        for removal, mask, drawn in zip(self.removals, masks, self.draws, strict=True):
+            x = removal.apply(mask, examples, None if drawn is None else drawn[draws])
+            rows.append(path.lay_out(x.expand(*lead, *x.shape[3:]).flatten(0, 2)))
+        with path.precision(examples.device):
+            output = self.model(tuple(rows), examples)
+        return self.readout(output, examples, log_odds).reshape(*lead, -1)
+
+
+def _join(parts: list[Tensor], dim: int) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim)
+
+
+def check_finite(values: Tensor, examples: Tensor, when: str) -> None:
+    """Raise if any of ``(E, ...)`` predictions is NaN or infinite."""
+    if values.sum().isfinite():  # one reduction settles nearly every call
+        return
+    broken = examples[~values.isfinite().reshape(len(examples), -1).all(1)]
+    if len(broken):
+        raise ValueError(
+            f"forward_func returned NaN or infinity for example {int(broken[0])} {when}, "
+            "or make the model handle such rows."
+        )

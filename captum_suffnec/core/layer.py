@@ -1,0 +1,70 @@
+"""Restating a problem on a layer's output as a problem on inputs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from captum_suffnec.core.arguments import Tensors
+from captum_suffnec.core.inspection import profile_row
+from captum_suffnec.core.model import Model
+
+
+def layer_output(model: Model, layer: nn.Module, inputs: Tensors, rows: int | None) -> Tensor:
+    """Return what ``layer`` gives for ``inputs``, running at most ``rows`` at a time."""
+    outputs: list[Tensor] = []
+    everyone = torch.arange(len(inputs[0]), device=inputs[0].device)
+
+    def record(_module: nn.Module, _args: Any, output: Any) -> None:
+        outputs.append(_main_tensor(output).clone())  # a later module may work in place
+
+    def take(examples: Tensor) -> Tensor:
+        if len(outputs) != 1:
+            raise ValueError(
+                f"layer ran {len(outputs)} times in one forward pass, and must run once. Choose "
+                "a module that forward_func calls exactly once: tied embeddings are often "
+                "bypassed or shared, so take the encoder's own."
+            )
+        if outputs[0].shape[:1] != examples.shape:
+            raise ValueError(
+                f"layer gave shape {tuple(outputs[0].shape)} for {len(examples)} rows. "
+                "Choose a module whose output has the batch as its first dimension."
+            )
+        return outputs.pop()
+
+    with layer.register_forward_hook(record):
+        profile, _ = profile_row(model, tuple(x[:1] for x in inputs), everyone[:1])
+        parts = [take(everyone[:1])]
+        if len(everyone) > 1:
+            for examples in everyone[1:].split(rows or profile.rows_per_pass(everyone.device)):
+                model(tuple(x[examples] for x in inputs), examples)
+                parts.append(take(examples))
+    return torch.cat(parts)
+
+
+def from_layer(model: Model, layer: nn.Module, inputs: Tensors) -> Model:
+    """Return a model whose only input takes the place of the layer's output."""
+
+    def forward(hidden: Tensor, *args: Any) -> Any:
+        with layer.register_forward_hook(_replace_with(hidden)):
+            return model.forward_func(*args)
+
+    return Model(forward, (*inputs, *model.extra_args), model.counts)
+
+
+def _replace_with(hidden: Tensor) -> Callable[..., Any]:
+    def hook(_module: nn.Module, _args: Any, output: Any) -> Any:
+        return (hidden, *output[1:]) if isinstance(output, tuple) else hidden
+
+    return hook
+
+
+def _main_tensor(output: Any) -> Tensor:
+    first = output[0] if isinstance(output, tuple) else output
+    if not isinstance(first, Tensor):
+        raise TypeError(
+            f"layer returned a {type(first).__name__}. Choose a module that returns a tensor, "
+            "or a tuple that starts with one."
+        )
+    return first

@@ -1,0 +1,60 @@
+"""The reported gaps of one hard set per example, with their standard errors."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from captum_suffnec.core.game import Game
+from captum_suffnec.core.objective import KEPT, REMOVED, side_distances, side_goals, side_masks
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """``(E, sides)`` gaps and standard errors, and the ``(E, sides, K)`` predictions."""
+
+    gaps: Tensor
+    stderr: Tensor
+    predictions: Tensor
+
+
+def measure(
+    game: Game, sets: Tensor, examples: Tensor, sides: tuple[int, ...] = (KEPT, REMOVED)
+) -> Measurement:
+    """Measure ``(E, features)`` sets on the user's model as it is."""
+    samples = game.samples(side_masks(sets.unsqueeze(1), sides), examples)
+    goals = side_goals(game, examples, sides)
+    # The full set meets both goals by definition; another batch shape must not blur that.
+    full = (sets | ~game.features.available[examples]).all(1).view(-1, 1, 1)
+    predictions = torch.where(full, goals, samples.mean(2))
+    gaps = side_distances(game, predictions, goals, sides)
+    if not gaps.isfinite().all():
+        raise ValueError("distance returned NaN or infinity; it must be finite for predictions.")
+    if game.exact:
+        return Measurement(gaps, torch.zeros_like(gaps), predictions)
+    if REMOVED in sides:  # f_empty shares these draws, so only the difference is noisy
+        samples[:, -1] -= game.empty_samples[examples]
+    moved = predictions + _error_away_from(goals, predictions, samples, game)
+    stderr = (side_distances(game, moved, goals, sides) - gaps).abs()
+    return Measurement(gaps, stderr, predictions)
+
+
+def scale_stderr(game: Game) -> Tensor:
+    """The standard error of rho(f(x), f_empty)."""
+    if game.exact:
+        return torch.zeros_like(game.scale)
+    error = _error_away_from(game.prediction, game.empty, game.empty_samples, game)
+    return (game.distance(game.prediction, game.empty + error) - game.scale).abs()
+
+
+def _error_away_from(goals: Tensor, means: Tensor, samples: Tensor, game: Game) -> Tensor:
+    """One standard error of the mean of ``(..., draws, K)``, signed to widen the gap."""
+    n = game.n_draws
+    if any(reference.antithetic for reference in game.references) and n >= 4:
+        n //= 2
+        samples = samples[..., : 2 * n, :].unflatten(-2, (n, 2)).mean(-2)
+    if n == 1:
+        return torch.full_like(means, math.nan)
+    unseen = 1 - game.n_draws / game.population if game.population else 1.0
+    return (samples.std(-2) * math.sqrt(unseen / n)).copysign(means - goals)

@@ -1,0 +1,91 @@
+"""The one place that calls the user's model."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from captum_suffnec.core.arguments import Tensors
+
+
+class Model:
+    """A forward function with its extra arguments, and a count of the rows it was given."""
+
+    def __init__(
+        self, forward_func: Callable[..., Any], extra_args: tuple[Any, ...], counts: Tensor
+    ) -> None:
+        self.forward_func = forward_func
+        self.extra_args = extra_args
+        self.counts = counts
+        self.epsilon = 0.0  # of the output's type, known after the first call
+
+    def __call__(self, rows: Tensors, examples: Tensor) -> Tensor:
+        """Run rows that cover ``examples`` in equal runs. The model may overwrite them."""
+        n_rows = len(rows[0])
+        repeats = n_rows // len(examples)
+        extra = [self._for_rows(arg, examples, repeats) for arg in self.extra_args]
+        output = _as_tensor(self.forward_func(*rows, *extra))
+        # A tensor, so that a replayed CUDA graph counts too.
+        self.counts.index_add_(0, examples, torch.full_like(examples, repeats))
+        if n_rows == 1 and output.shape[:1] != (1,):  # the model ends in .squeeze()
+            output = output.unsqueeze(0)
+        if output.shape[:1] != (n_rows,):
+            raise ValueError(
+                f"forward_func returned shape {tuple(output.shape)} for {n_rows} rows. It must "
+                "return one output per row: do not reduce over the batch."
+            )
+        precise = output.dtype if output.is_floating_point() else torch.float32
+        self.epsilon = self.epsilon or torch.finfo(precise).eps
+        return output.to(examples.device, torch.promote_types(precise, torch.float32))
+
+    def _for_rows(self, arg: Any, examples: Tensor, repeats: int) -> Any:
+        if isinstance(arg, Tensor) and arg.shape[:1] == self.counts.shape:
+            return arg[examples.to(arg.device)].repeat_interleave(repeats, 0)
+        return arg
+
+
+def format_extra_args(args: Any) -> tuple[Any, ...]:
+    """Return private copies, which autograd can use even after inference mode."""
+    entries = () if args is None else args if isinstance(args, tuple) else (args,)
+    return tuple(arg.detach().clone() if isinstance(arg, Tensor) else arg for arg in entries)
+
+
+def _as_tensor(output: Any) -> Tensor:
+    output = getattr(output, "logits", output)
+    if isinstance(output, np.ndarray | np.generic) and output.dtype.kind in "biuf":
+        return torch.from_numpy(np.array(output))
+    if not isinstance(output, Tensor):
+        raise TypeError(
+            f"forward_func must return a tensor or a numeric array, got {type(output).__name__}. "
+            "Wrap the model to pick one: lambda *args: model(*args)[0], or [key] for a dict."
+        )
+    return output
+
+
+@contextmanager
+def borrowed(forward_func: Callable[..., Any], device: torch.device) -> Iterator[None]:
+    """Put the model in eval mode; then restore its modes and the global random state."""
+    root = _owner(forward_func)
+    modes = [] if root is None else [(module, module.training) for module in root.modules()]
+    training = root is not None and any(mode for _, mode in modes)
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        try:
+            if root is not None and training:
+                root.eval()
+            yield
+        finally:
+            if root is not None and training:
+                root.train(modes[0][1])  # undoes whatever an overridden train() did
+                for module, mode in modes:
+                    module.training = mode
+
+
+def _owner(forward_func: Callable[..., Any]) -> nn.Module | None:
+    while isinstance(forward_func, partial):
+        forward_func = forward_func.func
+    owner = getattr(forward_func, "__self__", forward_func)
+    return owner if isinstance(owner, nn.Module) else None

@@ -1,0 +1,140 @@
+"""From the user's arguments to a game."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from captum_suffnec.core.arguments import Tensors, check_count, format_inputs
+from captum_suffnec.core.distance import Distance, DistanceFunction
+from captum_suffnec.core.features import Features, format_dims, format_whole_numbers
+from captum_suffnec.core.game import Game, check_finite
+from captum_suffnec.core.inspection import check_stable, profile_row
+from captum_suffnec.core.layer import from_layer, layer_output
+from captum_suffnec.core.model import Model, borrowed, format_extra_args
+from captum_suffnec.core.readout import Activation, Readout
+from captum_suffnec.core.removal import Fill, Removal, format_fills
+
+
+@contextmanager
+def open_game(
+    forward_func: Callable[..., Any],
+    inputs: Any,
+    *,
+    baselines: Any = None,
+    target: Any = None,
+    additional_forward_args: Any = None,
+    feature_mask: Any = None,
+    activation: Activation = None,
+    distance: DistanceFunction | None = None,
+    layer: nn.Module | None = None,
+    reference: Any = None,
+    n_samples: int | None = None,
+    fixed: Any = None,
+    shared_dims: Any = None,
+    smooth_dims: Any = None,
+    internal_batch_size: int | None = None,
+    seed: int = 0,
+    elementwise: bool = False,
+) -> Iterator[Game]:
+    """Borrow the model and yield its game, with gradients off.
+
+    The keywords are those of ``UnifiedMask`` and its ``explain``. ``elementwise`` makes
+    every element a feature, for measuring a set that need not follow the groups.
+    """
+    tensors = format_inputs(inputs)
+    _check_numbers(n_samples, internal_batch_size, seed)
+    device, per_token = tensors[0].device, layer is not None
+    with torch.inference_mode(False), torch.no_grad(), borrowed(forward_func, device):
+        counts = torch.zeros(len(tensors[0]), dtype=torch.long, device=device)
+        model = Model(forward_func, format_extra_args(additional_forward_args), counts)
+        readout = Readout(activation, target, len(counts), device)
+        if layer is None:
+            dims = format_dims(shared_dims, smooth_dims, tensors, per_token)
+            fills = format_fills(baselines, reference, tensors, [smooth for _, smooth in dims])
+        else:
+            model, tensors, fills = _at_layer(
+                model, layer, tensors, baselines, reference, internal_batch_size
+            )
+            dims = format_dims(shared_dims, smooth_dims, tensors, per_token)
+        groups = format_whole_numbers(feature_mask, tensors, "feature_mask", per_token)
+        held = format_whole_numbers(fixed, tensors, "fixed", per_token)
+        if elementwise:
+            groups, dims = (None,) * len(tensors), [((), ())] * len(tensors)
+        features = Features(tensors, groups, held, dims)
+        removals = tuple(map(Removal, tensors, fills, held))
+        yield _start(
+            model, readout, distance, features, removals, internal_batch_size, n_samples, int(seed)
+        )
+
+
+def _check_numbers(n_samples: Any, internal_batch_size: Any, seed: Any) -> None:
+    if internal_batch_size is not None:
+        check_count(internal_batch_size, "internal_batch_size")
+    if n_samples is not None:
+        check_count(n_samples, "n_samples")
+    if not isinstance(seed, Integral):
+        raise TypeError(f"seed must be an integer, got {seed!r}.")
+
+
+def _at_layer(
+    model: Model,
+    layer: nn.Module,
+    inputs: Tensors,
+    baselines: Any,
+    reference: Any,
+    rows: int | None,
+) -> tuple[Model, Tensors, list[Fill]]:
+    smooth_dims = [smooth for _, smooth in format_dims(None, None, inputs, False)]
+    removed = []
+    for fill, x in zip(
+        format_fills(baselines, reference, inputs, smooth_dims), inputs, strict=True
+    ):
+        if not isinstance(fill, Tensor):
+            raise ValueError(
+                "layer cannot be combined with a sampled reference. Pass baselines, or explain "
+                "the part of the model after the layer, with a reference over its outputs."
+            )
+        removed.append(fill.expand_as(x))
+    hidden = layer_output(model, layer, inputs, rows)
+    hidden_baseline = layer_output(model, layer, tuple(removed), rows)
+    return from_layer(model, layer, inputs), (hidden,), [hidden_baseline]
+
+
+def _start(
+    model: Model,
+    readout: Readout,
+    distance: DistanceFunction | None,
+    features: Features,
+    removals: tuple[Removal, ...],
+    rows: int | None,
+    n_samples: int | None,
+    seed: int,
+) -> Game:
+    """Inspect the model on the first example, and take f(x) for all."""
+    inputs = tuple(removal.inputs for removal in removals)
+    everyone = torch.arange(len(inputs[0]), device=inputs[0].device)
+    first, row = everyone[:1], tuple(x[:1] for x in inputs)
+    profile, output = profile_row(model, row, first)
+    readout.check(output)
+    rows = int(rows or profile.rows_per_pass(first.device))
+    parts = [readout(output, first)]
+    for chunk in everyone[1:].split(rows) if len(everyone) > 1 else ():
+        parts.append(readout(model(tuple(x[chunk] for x in inputs), chunk), chunk))
+    prediction = torch.cat(parts)
+    check_finite(prediction, everyone, "as it was given; check the inputs")
+    other = tuple(_companion(removal, first) for removal in removals)
+    check_stable(model, row, other, first, pairs=rows > 1)
+    shape = tuple(prediction.shape[1:]) if prediction[0].numel() > 1 else ()
+    flat = prediction.reshape(len(everyone), -1)
+    rho = Distance(distance, shape)
+    return Game(model, readout, rho, features, removals, profile, flat, rows, n_samples, seed)
+
+
+def _companion(removal: Removal, first: Tensor) -> Tensor:
+    """A row that differs from the first example, and that the model must accept anyway."""
+    removed = removal.emptied(first, torch.Generator())
+    return removed.where(removed.isfinite(), removal.inputs[first])

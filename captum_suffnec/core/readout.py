@@ -1,0 +1,105 @@
+"""From a model's output to the prediction that is explained."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Activation = str | Callable[[Tensor], Tensor] | None
+
+
+def check_activation(activation: Any) -> None:
+    """Refuse anything but None, the two names or a callable."""
+    if not (callable(activation) or activation in (None, "softmax", "sigmoid")):
+        raise ValueError(
+            f"activation must be None, 'softmax', 'sigmoid' or a callable, got {activation!r}."
+        )
+
+
+class Readout:
+    """Applies the activation and picks each example's target."""
+
+    def __init__(
+        self, activation: Activation, target: Any, batch_size: int, device: torch.device
+    ) -> None:
+        check_activation(activation)
+        self._activation = activation
+        self.is_probability = isinstance(activation, str)
+        self._shared, self._each = _format_target(target, batch_size, device)
+
+    def __call__(self, output: Tensor, examples: Tensor, log_odds: bool = False) -> Tensor:
+        """Return ``(rows, ...)``, for rows that cover ``examples`` in equal runs."""
+        activated = self._log_odds(output) if log_odds else self._activate(output)
+        if self._each is None:
+            return activated[(slice(None), *self._shared)]
+        columns = self._each[examples].repeat_interleave(len(output) // len(examples), 0)
+        return activated[(torch.arange(len(output), device=output.device), *columns.unbind(1))]
+
+    def check(self, output: Tensor) -> None:
+        """Refuse an activation or a target that does not fit this output."""
+        if self._activation == "softmax" and (output.dim() != 2 or output.shape[1] < 2):
+            raise ValueError(
+                "activation='softmax' needs a (batch, classes) output with two or more columns, "
+                f"got {tuple(output.shape)}. Use 'sigmoid' for one logit, or a callable."
+            )
+        activated = self._activate(output)
+        if not isinstance(activated, Tensor) or activated.shape[:1] != output.shape[:1]:
+            raise ValueError("activation must return a tensor with one row per row of output.")
+        shape = tuple(activated.shape[1:])
+        targets = [self._shared] if self._each is None else self._each.tolist()
+        for target in targets:
+            if len(target) > len(shape) or any(
+                isinstance(index, int) and not -length <= index < length
+                for index, length in zip(target, shape, strict=False)
+            ):
+                raise ValueError(
+                    f"target {tuple(target)} is outside one example's output, of shape {shape}. "
+                    "For a model with one output per example, leave target out."
+                )
+
+    def _activate(self, output: Tensor) -> Tensor:
+        if self._activation == "softmax":
+            return output.softmax(1)
+        if self._activation == "sigmoid":
+            return output.sigmoid() + 0 * output  # an infinite logit must not pass as 1
+        return self._activation(output) if callable(self._activation) else output
+
+    def _log_odds(self, output: Tensor) -> Tensor:
+        """Log-odds keep their gradient where a probability has rounded to 0 or 1."""
+        if self._activation == "sigmoid":
+            return output
+        log_p = output.clamp_min(-1e30).log_softmax(1)
+        top = torch.zeros_like(log_p, dtype=torch.bool).scatter_(1, log_p.argmax(1, True), True)
+        others = log_p.masked_fill(top, -1e30)
+        return log_p - torch.where(top, others.logsumexp(1, True), torch.log1p(-others.exp()))
+
+
+def _format_target(
+    target: Any, batch_size: int, device: torch.device
+) -> tuple[tuple[int | slice, ...], Tensor | None]:
+    """Return an index that all examples share, or else a ``(B, dims)`` tensor of indices."""
+    if target is None:
+        return (), None
+    if isinstance(target, tuple):
+        return tuple(index if isinstance(index, slice) else _index(index) for index in target), None
+    if isinstance(target, Tensor | np.ndarray):
+        target = target.item() if target.reshape(-1).shape[0] == 1 else target.tolist()
+    if not isinstance(target, list):
+        return (_index(target),), None
+    rows = [entry if isinstance(entry, tuple | list) else (entry,) for entry in target]
+    if len(rows) != batch_size or len({len(row) for row in rows}) != 1:
+        raise ValueError(
+            f"target has {len(rows)} entries for a batch of {batch_size}. "
+            "Give one target for all examples, or one of the same form for each."
+        )
+    return (), torch.tensor([[_index(index) for index in row] for row in rows], device=device)
+
+
+def _index(value: Any) -> int:
+    value = value.item() if isinstance(value, Tensor) and value.numel() == 1 else value
+    if not isinstance(value, Integral):
+        raise TypeError(f"target must hold integer indices into the output, got {value!r}.")
+    return int(value)

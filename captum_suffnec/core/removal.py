@@ -1,0 +1,130 @@
+"""Building the rows that the model sees: kept features, and a fill for the rest."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from captum_suffnec.core.arguments import Tensors, align, cast_like, per_input, rows_of
+from captum_suffnec.references import FixedReference, SampledReference
+
+Fill = Tensor | SampledReference
+
+
+@dataclass(frozen=True)
+class Removal:
+    """How one input loses features."""
+
+    inputs: Tensor
+    fill: Fill
+    fixed: Tensor | None
+
+    def apply(self, keep: Tensor, examples: Tensor, draws: Tensor | None) -> Tensor:
+        """Turn a hard or soft ``(E or 1, M, ...)`` mask into ``(E, M, draws or 1, ...)`` rows."""
+        x = self.inputs[examples].unsqueeze(1)
+        if self.fixed is not None:
+            keep = torch.where(rows_of(self.fixed, examples).unsqueeze(1), True, keep)
+        hard = keep if keep.dtype == torch.bool else keep > 0.5
+        fill = self._values(x, hard, examples, draws)
+        x, keep, hard = x.unsqueeze(2), keep.unsqueeze(2), hard.unsqueeze(2)
+        if keep.dtype == torch.bool or not x.is_floating_point():
+            return torch.where(hard, x, fill)
+        if self._finite:
+            return _blend(x, fill, keep)
+        # There is nothing between a number and NaN, so such elements switch instead.
+        blended = _blend(x.nan_to_num(0, 0, 0), fill.nan_to_num(0, 0, 0), keep)
+        return torch.where(x.isfinite() & fill.isfinite(), blended, torch.where(hard, x, fill))
+
+    def emptied(self, examples: Tensor, generator: torch.Generator) -> Tensor:
+        """Return the examples with every feature removed, by one draw if the fill is sampled."""
+        nothing = examples.new_zeros((1,) * (self.inputs.dim() + 1), dtype=torch.bool)
+        return self.apply(nothing, examples, self.draw(1, generator))[:, 0, 0]
+
+    @cached_property
+    def _finite(self) -> bool:
+        fill = self.fill
+        return isinstance(fill, Tensor) and bool(self.inputs.sum().add(fill.sum()).isfinite())
+
+    def _values(self, x: Tensor, keep: Tensor, examples: Tensor, draws: Tensor | None) -> Tensor:
+        if isinstance(self.fill, Tensor):
+            return rows_of(self.fill, examples)[:, None, None]
+        assert draws is not None
+        if not self.fill.conditional:
+            return draws[None, None]
+        shape = (len(x), keep.shape[1], *x.shape[2:])
+        rows = self.fill.fill(
+            x.expand(shape).flatten(0, 1), keep.expand(shape).flatten(0, 1), draws
+        )
+        wanted = (len(draws), *shape[2:])
+        if rows.shape[1:] != wanted or len(rows) not in (1, shape[0] * shape[1]):
+            raise ValueError(
+                f"reference.fill returned shape {tuple(rows.shape)}; "
+                f"it must return (rows, draws, ...) = {(shape[0] * shape[1], *wanted)}."
+            )
+        rows = cast_like(rows, x, "reference")
+        return rows.unsqueeze(0) if len(rows) == 1 else rows.unflatten(0, shape[:2])
+
+    def draw(self, n_samples: int, generator: torch.Generator) -> Tensor | None:
+        """Return the reference's draws on the inputs' device, or None for a baseline."""
+        if isinstance(self.fill, Tensor):
+            return None
+        draws = self.fill.draw(min(n_samples, self.fill.population or n_samples), generator)
+        # Beside a reference that needs more draws, a small population goes round again.
+        draws = draws.detach()[torch.arange(n_samples) % len(draws)]
+        if self.fill.conditional:
+            return draws.to(self.inputs.device)
+        if draws.shape[1:] != self.inputs.shape[1:]:
+            raise ValueError(
+                f"reference has rows of shape {tuple(draws.shape[1:])}, but one input has shape "
+                f"{tuple(self.inputs.shape[1:])}. Give it rows like the inputs."
+            )
+        return cast_like(draws, self.inputs, "reference").to(self.inputs.device)
+
+
+def _blend(x: Tensor, fill: Tensor, keep: Tensor) -> Tensor:
+    precise = torch.promote_types(x.dtype, keep.dtype)
+    return torch.addcmul(fill.to(precise), keep, x.to(precise) - fill).to(x.dtype)
+
+
+def format_fills(
+    baselines: Any, reference: Any, inputs: Tensors, smooth_dims: list[tuple[int, ...]]
+) -> list[Fill]:
+    """Return each input's baseline tensor or sampled reference."""
+    if isinstance(baselines, Real):
+        baselines = (baselines,) * len(inputs)
+    entries = zip(
+        per_input(baselines, len(inputs), "baselines"),
+        per_input(reference, len(inputs), "reference"),
+        inputs,
+        smooth_dims,
+        strict=True,
+    )
+    return [_format_fill(*entry) for entry in entries]
+
+
+def _format_fill(baseline: Any, reference: Any, x: Tensor, smooth_dims: tuple[int, ...]) -> Fill:
+    if reference is None:
+        return _format_baseline(0 if baseline is None else baseline, x, "baselines")
+    if baseline is not None:
+        raise ValueError("Pass baselines or reference for an input, not both.")
+    if isinstance(reference, FixedReference):
+        return _format_baseline(reference.baseline(x, smooth_dims), x, "reference")
+    if not isinstance(reference, SampledReference):
+        raise TypeError(
+            f"reference must be an object from captum_suffnec.references, got {reference!r:.60}. "
+            "Wrap rows of data in references.Marginal(rows), or pass a tensor as baselines."
+        )
+    return reference
+
+
+def _format_baseline(baseline: Any, x: Tensor, name: str) -> Tensor:
+    if not isinstance(baseline, Tensor | Real) and not hasattr(baseline, "dtype"):
+        raise TypeError(
+            f"{name} must be a number, a tensor or a tuple of them, got {type(baseline).__name__}."
+        )
+    tensor = baseline if isinstance(baseline, Tensor) else torch.tensor(np.array(baseline))
+    return align(cast_like(tensor, x, name), x, name)

@@ -1,0 +1,8 @@
+"""What takes the place of a removed feature."""
+
+from captum_suffnec.references.base import FixedReference, Reference, SampledReference
+from captum_suffnec.references.blur import Blur
+from captum_suffnec.references.gaussian import Gaussian
+from captum_suffnec.references.marginal import Marginal
+
+__all__ = ["Blur", "FixedReference", "Gaussian", "Marginal", "Reference", "SampledReference"]

@@ -1,0 +1,64 @@
+"""The two protocols that a reference can follow."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+
+class FixedReference(ABC):
+    """One baseline per example, computed from the example."""
+
+    @abstractmethod
+    def baseline(self, inputs: Tensor, smooth_dims: tuple[int, ...]) -> Tensor:
+        """Return the values for removed features, shaped like ``inputs``.
+
+        Args:
+            inputs: The batch that is explained. Do not change it.
+            smooth_dims: Its dimensions in space or time.
+        """
+
+
+class SampledReference(ABC):
+    """A distribution over the removed features.
+
+    All randomness belongs in :meth:`draw`, so that every candidate set meets the same
+    draws. A distribution that depends on the kept values also overrides :meth:`fill`.
+
+    Attributes:
+        population: The number of equally likely outcomes, if finite. :meth:`draw` must
+            then sample without replacement, and drawing them all is exact.
+        antithetic: Whether draws ``2i`` and ``2i + 1`` form a dependent pair.
+        feature_names: Names of a table's columns, for the printed result.
+
+    Example:
+        >>> class Uniform(SampledReference):
+        ...     def draw(self, n_samples, generator):
+        ...         return torch.rand(n_samples, 4, generator=generator)
+    """
+
+    population: int | None = None
+    antithetic: bool = False
+    feature_names: list[str] | None = None
+
+    @abstractmethod
+    def draw(self, n_samples: int, generator: torch.Generator) -> Tensor:
+        """Return ``(n_samples, ...)`` random values, using only this CPU generator."""
+
+    def fill(self, inputs: Tensor, keep: Tensor, draws: Tensor) -> Tensor:
+        """Return the values for removed features, ``(rows or 1, len(draws), *shape)``.
+
+        Args:
+            inputs: ``(rows, *shape)``.
+            keep: Bool, shaped like ``inputs``. Values returned there are ignored.
+            draws: Some of the result of :meth:`draw`, on the inputs' device.
+        """
+        return draws.unsqueeze(0)
+
+    @property
+    def conditional(self) -> bool:
+        """Whether the fill depends on the example and the set."""
+        return type(self).fill is not SampledReference.fill
+
+
+Reference = FixedReference | SampledReference
