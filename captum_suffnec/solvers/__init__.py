@@ -1,0 +1,8 @@
+"""How a set is searched for. Pass a name or a configured object as ``solver=``."""
+
+from captum_suffnec.solvers.base import Solver
+from captum_suffnec.solvers.beam import Beam
+from captum_suffnec.solvers.exhaustive import Exhaustive
+from captum_suffnec.solvers.gumbel import Gumbel, PenalizedGumbel
+
+__all__ = ["Beam", "Exhaustive", "Gumbel", "PenalizedGumbel", "Solver"]

@@ -1,0 +1,56 @@
+"""What every solver takes and returns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from captum_suffnec.core.game import Game
+from captum_suffnec.core.objective import Objective
+from captum_suffnec.core.ranking import rank_features
+
+# Told how much work was just done, in units of examples.
+Advance = Callable[[float], object]
+
+
+@dataclass(frozen=True)
+class Solution:
+    """``(E, F)`` ranks from 0, of which each example's first ``size`` are its set."""
+
+    ranks: Tensor
+    size: Tensor
+
+    @property
+    def sets(self) -> Tensor:
+        return self.ranks < self.size.unsqueeze(1)
+
+    @classmethod
+    def from_sets(cls, game: Game, sets: Tensor, scores: Tensor, allowed: Tensor) -> "Solution":
+        """Rank each set first, with ``scores`` ordering both it and the rest."""
+        by_score = rank_features(scores, allowed, game.generator("ties"))
+        return cls((by_score + ~sets * sets.shape[1]).argsort(1).argsort(1), sets.sum(1))
+
+    @classmethod
+    def blank(cls, n_examples: int, game: Game) -> "Solution":
+        """Empty sets, to be filled in by :meth:`put`."""
+        places = torch.arange(game.features.count, device=game.everyone.device)
+        return cls(places.repeat(n_examples, 1), places.new_zeros(n_examples))
+
+    def put(self, where: Tensor | slice, part: "Solution") -> None:
+        self.ranks[where], self.size[where] = part.ranks, part.size
+
+
+class Solver(ABC):
+    """A search for sets. It sees the model only through the game."""
+
+    name: ClassVar[str]
+    proves_optimum: ClassVar[bool] = False
+
+    @abstractmethod
+    def solve(
+        self, game: Game, objectives: Sequence[Objective], examples: Tensor, advance: Advance
+    ) -> list[Solution]:
+        """Solve objectives that differ only in alpha, sharing what work can be shared."""

@@ -1,0 +1,73 @@
+"""Choosing a solver for each example, by cost and by whether gradients exist."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from captum_suffnec.core.game import Game
+from captum_suffnec.core.objective import Objective
+from captum_suffnec.solvers.base import Solver
+from captum_suffnec.solvers.beam import Beam
+from captum_suffnec.solvers.exhaustive import Exhaustive
+from captum_suffnec.solvers.gradients import Gradients, probe_gradients
+from captum_suffnec.solvers.gumbel import Gumbel
+from captum_suffnec.solvers.subsets import count_subsets
+
+_BY_NAME: dict[str, Callable[[], Solver]] = {
+    "gumbel": Gumbel,
+    "beam": Beam,
+    "exhaustive": Exhaustive,
+}
+# One example may spend this many activations on hard passes, in at most this many rows.
+_ACTIVATIONS, _ROWS = 2**30, 2**16
+# A set that costs more activations than this is worth a guide's time.
+_DEAR_SET = 2**19
+_ALWAYS_DISCRETE = 32  # features; below this a relaxation saves too little to be worth its misses
+_CHEAP_BEAM = Beam(width=4, guided=False)
+
+
+def read_solver(solver: Any) -> Solver | None:
+    """Return the solver that the user asked for, or None for ``"auto"``."""
+    if isinstance(solver, Solver):
+        return solver
+    if isinstance(solver, str) and solver in ("auto", *_BY_NAME):
+        return None if solver == "auto" else _BY_NAME[solver]()
+    raise ValueError(
+        "solver must be 'auto', 'gumbel', 'beam', 'exhaustive' or an object such as "
+        f"solvers.Gumbel(steps=200), got {solver!r}."
+    )
+
+
+def choose_solvers(game: Game, objective: Objective, examples: Tensor) -> dict[Solver, Tensor]:
+    """Split the examples among solvers. A choice depends on its own example's size alone."""
+    counts = objective.allowed[examples].sum(1).tolist()
+    gradients = cache(lambda: probe_gradients(game, examples[:1], tuned=True))
+    choose = cache(lambda n, most: _choose(game, objective, n, most, gradients))
+    groups: dict[Solver, list[int]] = {}
+    for example, n, most in zip(
+        examples.tolist(), counts, objective.size[examples].tolist(), strict=True
+    ):
+        groups.setdefault(choose(n, most), []).append(example)
+    return {solver: torch.tensor(group).to(examples) for solver, group in groups.items()}
+
+
+def _choose(
+    game: Game, objective: Objective, n: int, most: int, gradients: Callable[[], Gradients]
+) -> Solver:
+    cost = game.profile.row_cost * game.n_draws
+    affordable = min(_ROWS // game.n_draws, _ACTIVATIONS // cost)
+    # Under a tolerance the size is unknown; a quarter of the features is typical.
+    beam_sets = 4 * n * (most if objective.tolerance is None else (n + 3) // 4)
+    if count_subsets(n, most) <= min(max(affordable, beam_sets), _ROWS) and (
+        most > 1 or n <= max(affordable, _ALWAYS_DISCRETE)
+    ):
+        return Exhaustive()
+    beam = Beam() if cost > _DEAR_SET else _CHEAP_BEAM
+    smooth = any(grid.smooth_axes for grid in game.features.grids)
+    if not smooth and (n <= _ALWAYS_DISCRETE or beam_sets <= affordable) and n <= beam.max_features:
+        return beam
+    found = gradients()
+    return beam if found.path is None or (found.flat and n <= beam.max_features) else Gumbel()

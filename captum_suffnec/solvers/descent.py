@@ -1,0 +1,122 @@
+"""The gradient loop that every relaxed mask runs on."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from captum_suffnec.core.fast_path import FastPath
+from captum_suffnec.core.game import Game, check_finite
+from captum_suffnec.core.objective import Objective, side_goals, side_masks
+from captum_suffnec.solvers.replay import repeat_step
+
+# Reference draws averaged in one step. Steps take turns through the search's draws.
+DRAWS_PER_STEP = 8
+_NOISE_OFFSETS = 2**14
+
+
+@dataclass(frozen=True)
+class Task:
+    """An objective on the examples that descend together."""
+
+    game: Game
+    objective: Objective
+    examples: Tensor
+
+
+class Relaxation(ABC):
+    """A differentiable stand-in for a set. No method of a step may wait for the device.
+
+    Attributes:
+        parameters: ``(E, P)``, updated in place.
+        clock: The step's index, as a one-element tensor.
+        log_odds: Whether :meth:`loss` wants log-odds in place of probabilities.
+    """
+
+    parameters: Tensor
+    log_odds = False
+
+    def __init__(self, task: Task, steps: int) -> None:
+        self.game, self.objective, self.examples = task.game, task.objective, task.examples
+        self.steps = steps
+        self.allowed = self.objective.allowed[self.examples]
+        self.goals = side_goals(self.game, self.examples, self.objective.sides)
+        self.clock = self.examples.new_zeros(1)
+
+    @abstractmethod
+    def sample(self, parameters: Tensor) -> Tensor:
+        """Return ``(E, mask draws, features)`` soft sets."""
+
+    @abstractmethod
+    def loss(self, parameters: Tensor, predictions: Tensor) -> Tensor:
+        """Return ``(E,)`` losses, given ``(E, all draws, sides, K)`` predictions."""
+
+    @abstractmethod
+    def update(self, gradient: Tensor, predictions: Tensor) -> None:
+        """Take one step."""
+
+    @abstractmethod
+    def result(self) -> tuple[Tensor, Tensor]:
+        """Return ``(E, features)`` scores, and ``(E,)`` guesses of the smallest size."""
+
+
+def descend(
+    relaxation: Relaxation, path: FastPath, graph: bool, tick: Callable[[], object]
+) -> None:
+    """Run all steps, each one batch of examples, draws and sides."""
+    game, examples, sides = relaxation.game, relaxation.examples, relaxation.objective.sides
+    turn = torch.arange(min(DRAWS_PER_STEP, game.n_draws), device=examples.device)
+    poison = torch.zeros(len(examples), device=examples.device)
+
+    def step() -> None:
+        parameters = relaxation.parameters.detach().requires_grad_()
+        keep = side_masks(relaxation.sample(parameters), sides)
+        draws = (turn + len(turn) * relaxation.clock) % game.n_draws
+        values = game.relaxed(keep, examples, draws, path, relaxation.log_odds)
+        predictions = values.unflatten(1, (-1, len(sides))).transpose(2, 3).flatten(1, 2)
+        (gradient,) = torch.autograd.grad(
+            relaxation.loss(parameters, predictions).sum(), parameters
+        )
+        with torch.no_grad():
+            poison.add_((0 * predictions).flatten(1).sum(1))  # NaN once, NaN for good
+            relaxation.update(gradient.nan_to_num(0, 0, 0), predictions)
+            relaxation.clock.add_(1)
+
+    with path.searching(examples.device):
+        repeat_step(step, relaxation.steps, examples.device, graph, tick)
+    check_finite(poison, examples, "with features partly removed; use solver='beam'")
+
+
+class Adam:
+    """Adam with a tensor clock and tensor rates, which a CUDA graph can replay."""
+
+    def __init__(self, parameters: Tensor, betas: tuple[float, float], epsilon: float) -> None:
+        self._parameters, self._betas, self._epsilon = parameters, betas, epsilon
+        self._mean, self._square = torch.zeros_like(parameters), torch.zeros_like(parameters)
+
+    def step(self, gradient: Tensor, rate: Tensor | float, clock: Tensor) -> None:
+        first, second = ((1 - beta) / (1 - beta ** (clock + 1.0)) for beta in self._betas)
+        self._mean.lerp_(gradient, first.to(gradient))
+        self._square.lerp_(gradient.square(), second.to(gradient))
+        self._parameters.addcdiv_(self._mean * rate, self._square.sqrt() + self._epsilon, value=-1)
+
+
+class LogisticNoise:
+    """The difference of two Gumbel draws, the same for every example and on every device.
+
+    Each step reads one pool at new offsets, so no generator runs inside a step.
+    """
+
+    def __init__(self, shape: tuple[int, int, int], generator: torch.Generator, like: Tensor):
+        steps, draws, width = shape
+        self._offsets = torch.randint(_NOISE_OFFSETS, (steps, draws, 1), generator=generator)
+        self._offsets = self._offsets.to(like.device)
+        uniform = torch.rand(_NOISE_OFFSETS + width, generator=generator, dtype=torch.float32)
+        self._pool = uniform.logit(1e-4).to(like.device)
+        self._places = torch.arange(width, device=like.device)
+
+    def at(self, clock: Tensor) -> Tensor:
+        """Return ``(draws, width)`` noise."""
+        return self._pool.take(self._offsets[clock][0] + self._places)

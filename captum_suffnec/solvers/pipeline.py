@@ -1,0 +1,109 @@
+"""From a game to verified explanations: set aside, search, validate, report."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from captum_suffnec.core.game import Game
+from captum_suffnec.core.measurement import Measurement, measure, scale_stderr
+from captum_suffnec.core.objective import Constraint, Objective, weigh
+from captum_suffnec.solvers.base import Advance, Solution, Solver
+from captum_suffnec.solvers.choice import choose_solvers
+from captum_suffnec.solvers.prefixes import grow_until_met
+
+_TRIVIAL_PROBABILITY = 0.01
+_BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One objective's sets for the whole batch, measured on the reporting draws."""
+
+    objective: Objective
+    solution: Solution
+    measured: Measurement
+    solver: list[str]
+    status: list[str]
+
+    def only(self, kept: Tensor, game: Game) -> "Outcome":
+        """Empty the sets of all other examples."""
+        solution = Solution(self.solution.ranks, self.solution.size * kept)
+        return replace(
+            self, solution=solution, measured=measure(game, solution.sets, game.everyone)
+        )
+
+
+def find_sets(
+    game: Game,
+    constraint: Constraint,
+    alphas: Sequence[float],
+    allowed: Tensor,
+    solver: Solver | None,
+    progress: str | None,
+) -> list[Outcome]:
+    """Return one outcome per alpha. ``progress`` is the label of a bar, if one is wanted."""
+    objectives = [constraint.objective(game, alpha, allowed) for alpha in alphas]
+    trivial = _is_trivial(game, constraint)
+    tolerance = objectives[0].tolerance
+    searched = ~trivial & (objectives[0].size > 0)
+    if tolerance is not None:
+        searched &= game.scale > tolerance  # else the empty set will do
+    examples, search = game.everyone[searched], game.at("search")
+    plan = {solver: examples} if solver else choose_solvers(search, objectives[0], examples)
+    plan = {chosen: group for chosen, group in plan.items() if len(group)}
+    solutions = [Solution.blank(len(searched), game) for _ in alphas]
+    with _progress(progress, len(examples)) as advance:
+        for chosen, group in plan.items():
+            parts = chosen.solve(search, objectives, group, advance)
+            for objective, solution, part in zip(objectives, solutions, parts, strict=True):
+                if tolerance is not None:
+                    grow_until_met(game.at("validation"), objective, part, group)
+                solution.put(group, part)
+    solvers = {example: chosen for chosen, group in plan.items() for example in group.tolist()}
+    return [
+        _report(game, objective, solution, solvers, trivial.tolist(), search.exact)
+        for objective, solution in zip(objectives, solutions, strict=True)
+    ]
+
+
+def _is_trivial(game: Game, constraint: Constraint) -> Tensor:
+    noise = game.rounding(game.model.epsilon).fmax(2 * scale_stderr(game))
+    trivial = game.scale <= noise.clamp_min(constraint.atol or 0.0)
+    return trivial | (game.scale < _TRIVIAL_PROBABILITY) if game.readout.is_probability else trivial
+
+
+def _report(
+    game: Game,
+    objective: Objective,
+    solution: Solution,
+    solvers: dict[int, Solver],
+    trivial: list[bool],
+    exact: bool,
+) -> Outcome:
+    measured = measure(game, solution.sets, game.everyone)
+    limit = torch.inf if objective.tolerance is None else objective.tolerance
+    unmet = (weigh(measured.gaps, objective.alpha) > limit).tolist()
+
+    def status(example: int) -> str:
+        if trivial[example] or unmet[example]:
+            return "trivial" if trivial[example] else "unmet"
+        proved = example not in solvers or solvers[example].proves_optimum
+        return "optimal" if proved and exact else "found"
+
+    batch = range(len(trivial))
+    names = [solvers[example].name if example in solvers else "none" for example in batch]
+    return Outcome(objective, solution, measured, names, [status(example) for example in batch])
+
+
+@contextmanager
+def _progress(label: str | None, total: int) -> Iterator[Advance]:
+    if label is None:
+        yield lambda _work: None
+        return
+    with tqdm(total=total, desc=label, bar_format=_BAR) as bar:
+        yield lambda work: bar.update(min(work, total - bar.n))
+        bar.update(total - bar.n)

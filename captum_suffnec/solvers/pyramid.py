@@ -1,0 +1,128 @@
+"""Mask logits as a sum of grids, from coarse to fine, so that sets come out as regions."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from captum_suffnec.core.features import Grid
+
+_COARSEST_CELLS = 7
+_MOST_CELLS = 256  # along one axis; keeps the interpolation matrices linear in its length
+_BASE_RATES = (1.0, 0.7, 0.5, 0.25)
+_NOISY_LEVEL = 2
+# Finer levels wake only for a set of fewer cells than this: speckles are not evidence.
+_FINE_RATE, _FINE_CELLS = 0.5, 32
+_UNSTRUCTURED_RATE = 1.5
+_SHIFT_PER_LENGTH, _SHIFT_PER_SET_WIDTH = 1 / 56, 0.07
+
+
+@dataclass(frozen=True)
+class _Level:
+    shape: tuple[int, ...]
+    matrices: dict[int, Tensor]  # axis -> (cells, length)
+    rate: float
+    wakes_below: float
+    noisy: bool
+
+    def upsample(self, flat: Tensor) -> Tensor:
+        values = flat.reshape(len(flat), *self.shape)
+        for axis, matrix in self.matrices.items():
+            values = (values.movedim(axis + 1, -1) @ matrix).movedim(-1, axis + 1)
+        return values
+
+
+class Pyramid:
+    """A linear map from ``(E, count)`` parameters to ``(E, features)`` logits."""
+
+    def __init__(self, grids: list[Grid], device: torch.device) -> None:
+        self._grids = grids
+        self._levels = [_levels(grid, device) for grid in grids]
+        levels = [level for stack in self._levels for level in stack]
+        self._sizes = [math.prod(level.shape) for level in levels]
+        self.count = sum(self._sizes)
+        table = torch.tensor([(one.rate, one.wakes_below, one.noisy) for one in levels])
+        spread = table.float().repeat_interleave(torch.tensor(self._sizes), 0).T.contiguous()
+        self._rate, self._wakes_below, self.noisy = spread.to(device)
+
+    def rates(self, size: Tensor) -> Tensor:
+        """Each parameter's relative step, for sets of ``(E, 1)`` features."""
+        return self._rate * (size < self._wakes_below)
+
+    def logits(self, parameters: Tensor) -> Tensor:
+        parts = iter(parameters.split(self._sizes, 1))
+        fields = []
+        for stack in self._levels:
+            first, *rest = (level.upsample(next(parts)) for level in stack)
+            fields.append(sum(rest, first).reshape(len(parameters), -1))
+        return fields[0] if len(fields) == 1 else torch.cat(fields, 1)
+
+    def shift(self, masks: Tensor, size: Tensor, chance: Tensor) -> Tensor:
+        """Roll ``(E, features)`` masks a little, so that no set rests on exact edges.
+
+        ``chance`` holds one number in [-1, 1] per axis. Smaller sets move less.
+        """
+        fields = []
+        for grid in self._grids:
+            field = grid.view(masks)
+            for turn, axis in enumerate(grid.smooth_axes):
+                most = grid.shape[axis] * _SHIFT_PER_LENGTH
+                if most >= 1:
+                    width = size ** (1 / len(grid.smooth_axes))
+                    reach = (width * _SHIFT_PER_SET_WIDTH).clamp_max(most).floor() + 0.5
+                    field = _roll(field, (reach * chance[turn % len(chance)]).round(), axis + 1)
+            fields.append(field.reshape(len(masks), -1))
+        return fields[0] if len(fields) == 1 else torch.cat(fields, 1)
+
+
+def _roll(field: Tensor, offsets: Tensor, dim: int) -> Tensor:
+    """Roll each example by its own ``(E, 1)`` offset, without leaving the device."""
+    length = field.shape[dim]
+    index = (torch.arange(length, device=field.device) - offsets.long()) % length
+    shape = [len(field)] + [length if d == dim else 1 for d in range(1, field.dim())]
+    return field.gather(dim, index.view(shape).expand_as(field))
+
+
+def _levels(grid: Grid, device: torch.device) -> list[_Level]:
+    if not grid.smooth_axes:
+        return [_Level(grid.shape, {}, _UNSTRUCTURED_RATE, math.inf, noisy=True)]
+    shapes = _level_shapes(grid)
+    levels = []
+    for depth, shape in enumerate(shapes):
+        matrices = {
+            axis: _interpolation(shape[axis], grid.shape[axis], device)
+            for axis in grid.smooth_axes
+            if shape[axis] != grid.shape[axis]
+        }
+        cell = math.prod(grid.shape) / math.prod(shape)
+        base = depth < len(_BASE_RATES)
+        rate, below = (_BASE_RATES[depth], math.inf) if base else (_FINE_RATE, _FINE_CELLS * cell)
+        noisy = depth == min(_NOISY_LEVEL, len(shapes) - 1)
+        levels.append(_Level(shape, matrices, rate, below, noisy))
+    return levels
+
+
+def _level_shapes(grid: Grid) -> list[tuple[int, ...]]:
+    """Halve square cells until they are single elements, or an axis has too many."""
+    lengths = [grid.shape[axis] for axis in grid.smooth_axes]
+    cell = max(4.0, math.prod(lengths) ** (1 / len(lengths)) / _COARSEST_CELLS)
+    shapes: list[tuple[int, ...]] = []
+    while True:
+        shape = tuple(
+            min(_MOST_CELLS, max(2, round(length / cell)) if cell > 1.5 else length)
+            if axis in grid.smooth_axes
+            else length
+            for axis, length in enumerate(grid.shape)
+        )
+        if shape not in shapes:
+            shapes.append(shape)
+        if cell <= 1.5:
+            return shapes
+        cell /= 2
+
+
+def _interpolation(cells: int, length: int, device: torch.device) -> Tensor:
+    """Cubic upsampling as a matrix: any rank, and a gradient that repeats exactly on CUDA."""
+    identity = torch.eye(cells, dtype=torch.float32, device=device).view(1, cells, 1, cells)
+    return torch.nn.functional.interpolate(identity, (1, length), mode="bicubic")[0, :, 0]
