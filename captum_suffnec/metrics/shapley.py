@@ -1,0 +1,38 @@
+"""The Shapley value of a set, in the game against its complement."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from captum_suffnec.core.arguments import TensorOrTuple
+from captum_suffnec.core.measurement import measure
+from captum_suffnec.core.objective import KEPT, REMOVED, weigh
+from captum_suffnec.metrics.selection import open_sets
+
+
+class TwoPlayerShapley(NamedTuple):
+    """Each example's Shapley value, and the lower bound that its unified gap gives."""
+
+    value: Tensor
+    lower_bound: Tensor
+
+
+def two_player_shapley(
+    forward_func: Callable[..., Any],
+    inputs: TensorOrTuple,
+    attributions: TensorOrTuple,
+    **options: Any,
+) -> TwoPlayerShapley:
+    """Return the set's Shapley value for the payoff ``v(S) = -rho(f(x), f_S(x))``.
+
+    The bound is ``rho(f(x), f_empty)`` less the unified gap (Bharti et al., Theorem 5.1).
+    It holds for a metric at ``alpha = 1/2`` only, so there is no ``alpha`` to pass. The
+    other arguments are those of :func:`unified_gap`.
+    """
+    with open_sets(forward_func, inputs, attributions, **options) as (game, sets):
+        measured = measure(game, sets, game.everyone)
+        joining_first = game.scale - measured.gaps[:, KEPT]
+        joining_last = game.distance(game.prediction, measured.predictions[:, REMOVED])
+        bound = game.scale - weigh(measured.gaps, 0.5)
+    return TwoPlayerShapley((joining_first + joining_last) / 2, bound)

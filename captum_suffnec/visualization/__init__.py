@@ -1,0 +1,7 @@
+"""Pictures of explanations. Plots are returned as matplotlib figures, never shown or saved."""
+
+from captum_suffnec.visualization.highlight import HighlightedText
+from captum_suffnec.visualization.image import plot_image
+from captum_suffnec.visualization.table import plot_table
+
+__all__ = ["HighlightedText", "plot_image", "plot_table"]

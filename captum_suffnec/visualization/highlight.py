@@ -1,0 +1,53 @@
+"""Text with its chosen parts marked, for notebooks and terminals."""
+
+import html
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+@dataclass(frozen=True, repr=False)
+class HighlightedText:
+    """A string and the ``(start, stop)`` character spans to mark in it.
+
+    A notebook shows it as HTML. ``print`` uses colour on a terminal and brackets elsewhere.
+    """
+
+    text: str
+    spans: Sequence[tuple[int, int]]
+
+    def to_html(self) -> str:
+        marked = self._render(html.escape, "<mark>", "</mark>")
+        # The classes keep Jupyter from typesetting text between dollar signs.
+        classes = "tex2jax_ignore mathjax_ignore"
+        return f'<span class="{classes}" style="white-space: pre-wrap">{marked}</span>'
+
+    def to_ansi(self) -> str:
+        return self._render(_printable, "\x1b[1;30;43m", "\x1b[0m")
+
+    def to_plain(self) -> str:
+        return self._render(_printable, "[", "]")
+
+    def _repr_html_(self) -> str:
+        return self.to_html()
+
+    def __repr__(self) -> str:
+        return self.to_ansi() if sys.stdout.isatty() else self.to_plain()
+
+    def _render(self, escape: Callable[[str], str], opening: str, closing: str) -> str:
+        parts, done = [], 0
+        for start, stop in sorted(self.spans):
+            start = max(start, done)  # the byte tokens of one character share a span
+            if start < stop:
+                marked = escape(self.text[start:stop])
+                parts += [escape(self.text[done:start]), opening, marked, closing]
+                done = stop
+        return "".join([*parts, escape(self.text[done:])])
+
+
+def _printable(text: str) -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return _CONTROL.sub(lambda match: repr(match.group())[1:-1], text)

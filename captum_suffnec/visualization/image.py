@@ -1,0 +1,84 @@
+"""The plot of an image explanation."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from captum_suffnec.core.explanation import Explanation
+from captum_suffnec.visualization.figures import ACCENT, new_figure, one_example, outcome_labels
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def plot_image(
+    explanation: Explanation | Mapping[str, Explanation],
+    inputs: Tensor,
+    index: int = 0,
+    *,
+    mean: Sequence[float] | float | None = None,
+    std: Sequence[float] | float | None = None,
+) -> "Figure":
+    """Plot the set, the input with only it kept and with it removed, and each prediction.
+
+    Args:
+        explanation: A result of ``explain``, or several by name, one row each.
+        inputs: The explained ``(B, C, H, W)``, ``(B, H, W, C)`` or ``(B, H, W)`` batch.
+        index: The example to show.
+        mean: With ``std``, the normalisation to undo, to get back to [0, 1]. Without them,
+            the image is stretched to its own range.
+        std: See ``mean``.
+
+    Example:
+        >>> plot_image(result, photos, mean=IMAGENET_MEAN, std=IMAGENET_STD).savefig("set.png")
+    """
+    rows = explanation if isinstance(explanation, Mapping) else {"set": explanation}
+    panels = {name: _panels(one, inputs, index, mean, std) for name, one in rows.items()}
+    figure = new_figure(9, 3.45 * len(rows))
+    for axes, (name, one) in zip(
+        figure.subplots(len(rows), 3, squeeze=False), rows.items(), strict=True
+    ):
+        pictures, outline = panels[name]
+        size = "trivial" if one.status[index] == "trivial" else f"{one.fraction[index]:.1%}"
+        headings = (f"{name}: {size}", "only the set kept", "the set removed")
+        labels = outcome_labels(one, index)
+        for axis, picture, heading, label in zip(axes, pictures, headings, labels, strict=True):
+            axis.imshow(picture, interpolation="nearest")
+            axis.set_title(f"{heading}\n{label}", parse_math=False)
+            axis.set_axis_off()
+        if outline.any() and not outline.all() and min(outline.shape) > 1:
+            axes[0].contour(outline.float(), levels=[0.5], colors=ACCENT, linewidths=1.2)
+    return figure
+
+
+def _panels(
+    explanation: Explanation, inputs: Tensor, index: int, mean: Any, std: Any
+) -> tuple[list[Tensor], Tensor]:
+    """Three RGB pictures, and the set's pixels."""
+    x, mask, _ = one_example(explanation, inputs, index)
+    assert isinstance(explanation.baselines, Tensor)
+    fill = explanation.baselines[index].cpu().double()
+    x, mask, fill = map(_channels_last, (x, mask, fill))
+    if mean is None and std is None:
+        known = x[x.isfinite()]
+        low, high = float(known.min()), float(known.max())
+        if low < 0 or high > 1:
+            mean, std = -low / ((high - low) or 1), 1 / ((high - low) or 1)
+
+    def rgb(values: Tensor) -> Tensor:
+        shown = values * torch.as_tensor(1 if std is None else std)
+        shown = (shown + torch.as_tensor(0 if mean is None else mean)).nan_to_num().clamp(0, 1)
+        return shown if shown.shape[-1] == 3 else shown.mean(-1, keepdim=True).expand(-1, -1, 3)
+
+    dimmed = rgb(x) * torch.where(mask.any(-1, keepdim=True), 1.0, 0.55)
+    return [dimmed, rgb(x.where(mask, fill)), rgb(x.where(~mask, fill))], mask.any(-1)
+
+
+def _channels_last(image: Tensor) -> Tensor:
+    if image.dim() == 2:
+        return image.unsqueeze(-1)
+    if image.dim() != 3:
+        raise ValueError(f"inputs must be a batch of 2-D images, got {image.dim() + 1} dimensions.")
+    return image if image.shape[-1] in (1, 3) and image.shape[0] > 4 else image.movedim(0, -1)

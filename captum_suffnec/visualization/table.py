@@ -1,0 +1,66 @@
+"""The plot of a table row's explanation."""
+
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from captum_suffnec.core.arguments import check_count
+from captum_suffnec.core.explanation import Explanation
+from captum_suffnec.visualization.figures import ACCENT, new_figure, one_example, outcome_labels
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MUTED = "#b8bcc4"
+
+
+def plot_table(
+    explanation: Explanation, inputs: Tensor, index: int = 0, *, max_features: int = 15
+) -> "Figure":
+    """Plot a row's leading features with their values, beside what the set does to the output.
+
+    Args:
+        explanation: A result of ``explain``.
+        inputs: The explained ``(B, columns)`` batch.
+        index: The row to show.
+        max_features: The most columns to list.
+    """
+    check_count(max_features, "max_features")
+    x, mask, attributions = one_example(explanation, inputs, index)
+    if x.dim() != 1:
+        raise ValueError(f"inputs must have shape (rows, columns), got {tuple(inputs.shape)}.")
+    names = explanation.feature_names
+    if names is None or len(names) != len(x):
+        names = [f"column {column}" for column in range(len(x))]
+    shown = attributions.argsort(descending=True, stable=True)[:max_features].tolist()
+    figure = new_figure(9.5, 1.6 + 0.3 * max(len(shown), 4))
+    ranking, outputs = figure.subplots(1, 2, width_ratios=(3, 2))
+    colours = [ACCENT if mask[column] else _MUTED for column in shown]
+    ranking.barh(range(len(shown)), attributions[shown].tolist(), color=colours)
+    labels = [f"{names[column]} = {x[column]:.4g}" for column in shown]
+    ranking.set_yticks(range(len(shown)), labels, parse_math=False)
+    ranking.invert_yaxis()
+    ranking.set_xlabel("attribution (a rank; above 0.5 is in the set)")
+    ranking.set_title(f"set of {int(explanation.size[index])}: {explanation.status[index]}")
+    bars = _output_bars(explanation, index)
+    colours = [ACCENT if "set" in name else _MUTED for name in bars]
+    outputs.bar_label(outputs.bar(list(bars), list(bars.values()), color=colours), fmt="%.3g")
+    outputs.set_title(outcome_labels(explanation, index)[0])
+    for axis in (ranking, outputs):
+        axis.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _output_bars(explanation: Explanation, index: int) -> dict[str, float]:
+    bars = {
+        "input": explanation.prediction,
+        "only the\nset kept": explanation.kept_prediction,
+        "the set\nremoved": explanation.removed_prediction,
+        "all\nremoved": explanation.baseline_prediction,
+    }
+    if explanation.prediction.dim() > 1:
+        bars = {
+            "gap with\nthe set kept": explanation.sufficiency_gap,
+            "gap with\nthe set removed": explanation.necessity_gap,
+        }
+    return {name: float(values[index]) for name, values in bars.items()}
