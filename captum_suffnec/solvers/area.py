@@ -1,15 +1,15 @@
 """The default relaxation: a mask with a hard area budget and no penalty weight."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from captum_suffnec.core.objective import side_distances, side_goals, weigh
-from captum_suffnec.solvers.descent import Adam, LogisticNoise, Relaxation, Task
-from captum_suffnec.solvers.prefixes import shortfall
+from captum_suffnec.solvers.descent import Adam, Draft, LogisticNoise, Relaxation, Task
+from captum_suffnec.solvers.prefixes import gap_and_shortfall
 from captum_suffnec.solvers.pyramid import Pyramid
 
 # Pairs go from the first step to the last.
@@ -25,7 +25,20 @@ _SLACK = 1.0
 _HUBER = 0.2
 _AVERAGING = 0.25
 _BETAS = (0.7, 0.99)
+_HARD_EVERY, _ALL_HARD_FROM = 4, 0.9  # such steps show the model the hard set
 _BARRED = -1e4
+
+
+class _Schedule(NamedTuple):
+    """The settings of all steps, or of one."""
+
+    sharpness: Tensor
+    noise: Tensor
+    rate: Tensor
+    overshoot: Tensor
+    shrinkage: Tensor
+    area_step: Tensor
+    hard: Tensor
 
 
 class AreaMask(Relaxation):
@@ -40,7 +53,8 @@ class AreaMask(Relaxation):
         self._average = self.parameters.clone()
         self._adam = Adam(self.parameters, _BETAS, epsilon=1e-14)
         generator = game.generator("solver")
-        self._schedule = _schedule(steps, learning_rate, generator).to(self.parameters)
+        self._schedule = torch.stack(_schedule(steps, learning_rate), 1).to(self.parameters)
+        self._chances = (torch.rand(steps, 3, generator=generator) * 2 - 1).to(self.parameters)
         self._noise = LogisticNoise((steps, 1, self._pyramid.count), generator, self.parameters)
         self._most = self.allowed.sum(1, keepdim=True).float()
         self._last = self.objective.size[examples].unsqueeze(1).float()
@@ -51,19 +65,26 @@ class AreaMask(Relaxation):
         self._scale = game.scale[examples].unsqueeze(1)
         opposite = side_goals(game, examples, tuple(1 - side for side in self.objective.sides))
         self._outward = (self.goals - opposite) / self._scale.unsqueeze(1)
+        self._logits = self.parameters.new_zeros(self.allowed.shape)
+        self._spare, self._spare_area = self._logits.clone(), self._most.clone()
+        self._spare_gap = torch.full_like(self._most, math.inf)
+
+    def _now(self) -> _Schedule:
+        return _Schedule(*self._schedule[self.clock].unbind(1))
 
     def sample(self, parameters: Tensor) -> Tensor:
-        now = self._schedule[self.clock][0]
-        noise = self._noise.at(self.clock) * (self._pyramid.noisy * now[1])
-        logits = self._pyramid.logits(parameters + noise).where(self.allowed, _BARRED)
-        soft = _CutAtArea.apply(logits * now[0], self._area)
-        return self._pyramid.shift(soft, self._area, now[6:]).unsqueeze(1)
+        now = self._now()
+        noise = self._noise.at(self.clock) * (self._pyramid.noisy * now.noise)
+        logits = self._pyramid.logits(parameters + noise)
+        logits = self._pyramid.shift(logits, self._area, self._chances[self.clock][0])
+        logits = logits.where(self.allowed, _BARRED)
+        self._logits.copy_(logits.detach())
+        return _CutAtArea.apply(logits * now.sharpness, self._area, now.hard).unsqueeze(1)
 
     def loss(self, parameters: Tensor, predictions: Tensor) -> Tensor:
         if self.log_odds:
             log_p, log_q = (_log_mean_sigmoid(sign * predictions) for sign in (1, -1))
-            beyond = self._schedule[self.clock, 3] * self._outward
-            aim = (self.goals.logit(1e-7) + beyond).sigmoid()
+            aim = (self.goals.logit(1e-7) + self._now().overshoot * self._outward).sigmoid()
             return weigh(-(aim * log_p + (1 - aim) * log_q).sum(-1), self.objective.alpha)
         gaps = side_distances(self.game, predictions.mean(1), self.goals, self.objective.sides)
         relative = gaps / self._scale
@@ -71,30 +92,46 @@ class AreaMask(Relaxation):
         return weigh(losses, self.objective.alpha)
 
     def update(self, gradient: Tensor, predictions: Tensor) -> None:
-        now = self._schedule[self.clock][0]
+        now = self._now()
         # Gradients swing over many orders of magnitude as a prediction saturates.
         gradient = gradient / gradient.abs().amax(1, keepdim=True).clamp_min(1e-30)
         gradient = torch.nn.functional.normalize(gradient, dim=1)
-        self._adam.step(gradient, self._pyramid.rates(self._area) * now[2], self.clock)
+        self._adam.step(gradient, self._pyramid.rates(self._area) * now.rate, self.clock)
         self._average.lerp_(self.parameters, _AVERAGING)
-        if self.objective.tolerance is None:
-            self._area.copy_(self._first * (self._last / self._first) ** now[4])
-            return
         values = (predictions.sigmoid() if self.log_odds else predictions).mean(1)
-        missing = shortfall(self.game, self.objective, values, self.examples)
-        met = (missing <= _SLACK * self.objective.tolerance[self.examples]).unsqueeze(1)
-        self._area.mul_((torch.where(met, -1.0, _REGROW) * now[5]).exp())
-        self._area.copy_(self._area.minimum(self._most).clamp_min(1))
+        gap, missing = gap_and_shortfall(self.game, self.objective, values, self.examples)
+        self._keep_spare(gap.unsqueeze(1), now)
+        if self.objective.tolerance is None:
+            self._area.copy_(self._first * (self._last / self._first) ** now.shrinkage)
+        else:
+            met = (missing <= _SLACK * self.objective.tolerance[self.examples]).unsqueeze(1)
+            area = self._area * (torch.where(met, -1.0, _REGROW) * now.area_step).exp()
+            self._area.copy_(area.minimum(self._most).clamp_min(1))
 
-    def result(self) -> tuple[Tensor, Tensor]:
-        return self._pyramid.logits(self._average), self._area.squeeze(1).round().long()
+    def _keep_spare(self, gap: Tensor, now: _Schedule) -> None:
+        """Remember the best hard set so far, in case the soft mask's success does not carry."""
+        if self.objective.tolerance is None:
+            better = (self._area.round() == self._last) & (gap < self._spare_gap)
+        else:
+            met = gap <= self.objective.tolerance[self.examples].unsqueeze(1)
+            better = met & (self._area < self._spare_area)
+        better &= now.hard > 0
+        self._spare.copy_(self._logits.where(better, self._spare))
+        self._spare_area.copy_(self._area.where(better, self._spare_area))
+        self._spare_gap.copy_(gap.where(better, self._spare_gap))
+
+    def result(self) -> list[Draft]:
+        return [
+            Draft(self._pyramid.logits(self._average), self._area.squeeze(1).round().long()),
+            Draft(self._spare, self._spare_area.squeeze(1).round().long()),
+        ]
 
 
 class _CutAtArea(torch.autograd.Function):
-    """sigmoid(logits - cut), where the cut has ``area`` logits above it."""
+    """sigmoid(logits - cut), where the cut has ``area`` logits above it; rounded if ``hard``."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, area: Tensor) -> Tensor:
+    def forward(ctx: Any, logits: Tensor, area: Tensor, hard: Tensor) -> Tensor:
         # numpy's vectorised sort is many times faster than torch's on a CPU.
         on_cpu = logits.device.type == "cpu"
         ordered = torch.from_numpy(np.sort(logits.detach().numpy())) if on_cpu else logits.sort()[0]
@@ -102,15 +139,15 @@ class _CutAtArea(torch.autograd.Function):
         sides = torch.cat([below - 1, below], 1).clamp(0, logits.shape[1] - 1)
         soft = (logits - ordered.gather(1, sides).mean(1, keepdim=True)).sigmoid()
         ctx.save_for_backward(soft)
-        return soft
+        return soft.lerp(soft.round(), hard)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         # The cut moves to hold the area, so features compete: only above-average ones rise.
         (soft,) = ctx.saved_tensors
         slope = soft * (1 - soft)
         mean = (gradient * slope).sum(1, keepdim=True) / slope.sum(1, keepdim=True).clamp_min(1e-30)
-        return (gradient - mean) * slope, None
+        return (gradient - mean) * slope, None, None
 
 
 def _log_mean_sigmoid(log_odds: Tensor) -> Tensor:
@@ -119,8 +156,7 @@ def _log_mean_sigmoid(log_odds: Tensor) -> Tensor:
     return logs[:, 0] if logs.shape[1] == 1 else logs.logsumexp(1) - math.log(logs.shape[1])
 
 
-def _schedule(steps: int, learning_rate: float, generator: torch.Generator) -> Tensor:
-    """One row per step: sharpness, noise, rate, overshoot, shrinkage, area step, 3 shifts."""
+def _schedule(steps: int, learning_rate: float) -> _Schedule:
     time = torch.linspace(0, 1, steps, dtype=torch.float32)
 
     def geometric(ends: tuple[float, float]) -> Tensor:
@@ -129,13 +165,13 @@ def _schedule(steps: int, learning_rate: float, generator: torch.Generator) -> T
     def linear(ends: tuple[float, float]) -> Tensor:
         return ends[0] + (ends[1] - ends[0]) * time
 
-    columns = [
-        geometric(_SHARPNESS),
-        geometric(_NOISE),
-        linear(_RATE) * learning_rate,
-        linear(_OVERSHOOT),
-        ((time + 1 / steps) / _SHRINK_SPAN).clamp_max(1) ** _SHRINK_POWER,
-        geometric(_AREA_STEP),
-    ]
-    shifts = torch.rand(steps, 3, generator=generator, dtype=torch.float32) * 2 - 1
-    return torch.cat([torch.stack(columns, 1), shifts], 1)
+    sampled = torch.arange(1, steps + 1) % _HARD_EVERY == 0
+    return _Schedule(
+        sharpness=geometric(_SHARPNESS),
+        noise=geometric(_NOISE),
+        rate=linear(_RATE) * learning_rate,
+        overshoot=linear(_OVERSHOOT),
+        shrinkage=((time + 1 / steps) / _SHRINK_SPAN).clamp_max(1) ** _SHRINK_POWER,
+        area_step=geometric(_AREA_STEP),
+        hard=(sampled | (time >= _ALL_HARD_FROM)).float(),
+    )

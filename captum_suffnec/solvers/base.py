@@ -39,6 +39,10 @@ class Solution:
         places = torch.arange(game.features.count, device=game.everyone.device)
         return cls(places.repeat(n_examples, 1), places.new_zeros(n_examples))
 
+    def where(self, condition: Tensor, other: "Solution") -> "Solution":
+        ranks = self.ranks.where(condition.unsqueeze(1), other.ranks)
+        return Solution(ranks, self.size.where(condition, other.size))
+
     def put(self, where: Tensor | slice, part: "Solution") -> None:
         self.ranks[where], self.size[where] = part.ranks, part.size
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,6 +25,13 @@ class Task:
     game: Game
     objective: Objective
     examples: Tensor
+
+
+class Draft(NamedTuple):
+    """``(E, features)`` scores, and ``(E,)`` guesses of the smallest size."""
+
+    scores: Tensor
+    size: Tensor
 
 
 class Relaxation(ABC):
@@ -58,8 +66,8 @@ class Relaxation(ABC):
         """Take one step."""
 
     @abstractmethod
-    def result(self) -> tuple[Tensor, Tensor]:
-        """Return ``(E, features)`` scores, and ``(E,)`` guesses of the smallest size."""
+    def result(self) -> list[Draft]:
+        """Return the answer, and perhaps a spare one for the examples where it fails."""
 
 
 def descend(

@@ -69,11 +69,12 @@ class _GradientSolver(Solver):
         graph = self.tuned and rows <= game.rows_per_pass and not conditional
         relaxation = self._relax(task)
         descend(relaxation, path, graph, lambda: advance(work))
-        scores, guess = relaxation.result()
-        ranks = rank_features(scores, relaxation.allowed, game.generator("ties"))
-        if objective.tolerance is None:
-            return Solution(ranks, best_prefix(game, objective, ranks, examples))
-        return Solution(ranks, smallest_prefix(game, objective, ranks, guess, examples))
+        drafts = [
+            Solution(rank_features(scores, relaxation.allowed, game.generator("ties")), size)
+            for scores, size in relaxation.result()
+        ]
+        settle = best_prefix if objective.tolerance is None else smallest_prefix
+        return settle(game, objective, drafts, examples)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.objective import side_distances, weigh
-from captum_suffnec.solvers.descent import Adam, LogisticNoise, Relaxation, Task
+from captum_suffnec.solvers.descent import Adam, Draft, LogisticNoise, Relaxation, Task
 
 if TYPE_CHECKING:
     from captum_suffnec.solvers.gumbel import PenalizedGumbel
@@ -47,5 +47,5 @@ class PenalizedMask(Relaxation):
         self._adam.step(gradient, self._settings.learning_rate, self.clock)
         self.parameters.clamp_(0, 1).mul_(self.allowed)
 
-    def result(self) -> tuple[Tensor, Tensor]:
-        return self.parameters, self.parameters.sum(1).round().long()
+    def result(self) -> list[Draft]:
+        return [Draft(self.parameters, self.parameters.sum(1).round().long())]

@@ -14,56 +14,81 @@ from captum_suffnec.core.objective import (
 )
 from captum_suffnec.solvers.base import Solution
 
-_LADDER = (1.0, 0.94, 0.86, 0.72)
-# A set below the budget must win by this share of rho(f(x), f_empty), not by chance.
-_CLEAR_GAIN = 0.01
+_LADDER = (1.0, 0.92, 0.8)
+# The first draft is an average over steps, and steadier than a spare, which may be a lucky one.
+# So another set must win clearly: by this share of rho(f(x), f_empty), or by this factor in size.
+_CLEAR_GAIN, _CLEAR_FACTOR = 0.01, 1.25
 _SIZE_RESOLUTION = 0.01
 
 
-def shortfall(game: Game, objective: Objective, values: Tensor, examples: Tensor) -> Tensor:
-    """The gap of ``(E, sides, K)`` predictions, counting a side that overshoots as met.
+def gap_and_shortfall(
+    game: Game, objective: Objective, values: Tensor, examples: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The gap of ``(E, sides, K)`` predictions, and that gap without sides that overshoot.
 
     Overshooting calls for fewer features, not more.
     """
     sides = objective.sides
     goals = side_goals(game, examples, sides)
-    gaps = side_distances(game, values, goals, sides)
+    gaps = short = side_distances(game, values, goals, sides)
     if not game.distance.shape:
         opposite = side_goals(game, examples, tuple(1 - side for side in sides))
-        gaps = gaps * ((values - goals).sign() != (goals - opposite).sign()).squeeze(-1)
-    return weigh(gaps, objective.alpha)
+        short = gaps * ((values - goals).sign() != (goals - opposite).sign()).squeeze(-1)
+    return weigh(gaps, objective.alpha), weigh(short, objective.alpha)
 
 
-def best_prefix(game: Game, objective: Objective, ranks: Tensor, examples: Tensor) -> Tensor:
-    """Return the size budget, or a little less where the full budget overshoots."""
+def best_prefix(
+    game: Game, objective: Objective, drafts: list[Solution], examples: Tensor
+) -> Solution:
+    """Fill the size budget, or a little less where the full budget overshoots."""
     most = objective.size[examples]
-    sizes = (most.unsqueeze(1) * torch.tensor(_LADDER, device=most.device)).round().long()
-    sizes[:, 0] = most
-    gaps = objective.gaps(game, ranks.unsqueeze(1) < sizes.unsqueeze(2), examples)
+    options = [Solution(drafts[0].ranks, (most * share).round().long()) for share in _LADDER]
+    options += [Solution(spare.ranks, most) for spare in drafts[1:]]
+    gaps = objective.gaps(game, torch.stack([option.sets for option in options], 1), examples)
     gaps[:, 1:] += _CLEAR_GAIN * game.scale[examples].unsqueeze(1)
-    return sizes.gather(1, gaps.argmin(1, keepdim=True)).squeeze(1)
+    winner, best = gaps.argmin(1), options[0]
+    for index, option in enumerate(options):
+        best = option.where(winner == index, best)
+    return best
 
 
 def smallest_prefix(
-    game: Game, objective: Objective, ranks: Tensor, guess: Tensor, examples: Tensor
-) -> Tensor:
-    """Gallop from ``guess`` until the smallest size is bracketed, then bisect."""
+    game: Game, objective: Objective, drafts: list[Solution], examples: Tensor
+) -> Solution:
+    """Cut the better draft where it first meets the tolerance."""
+    draft = drafts[0]
+    for spare in drafts[1:]:
+        roomy = (spare.size * _CLEAR_FACTOR).long().minimum(objective.size[examples])
+        _, reached = _test(game, objective, Solution(draft.ranks, roomy).sets, examples)
+        draft = Solution(draft.ranks, draft.size.minimum(spare.size)).where(reached, spare)
+    return Solution(draft.ranks, _bisect(game, objective, draft, examples))
+
+
+def _test(
+    game: Game, objective: Objective, sets: Tensor, examples: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Whether each set meets the tolerance, and whether it does so or overshoots."""
     assert objective.tolerance is not None
+    values = side_predictions(game, sets.unsqueeze(1), examples, objective.sides).squeeze(1)
+    gap, missing = gap_and_shortfall(game, objective, values, examples)
+    return gap <= objective.tolerance[examples], missing <= objective.tolerance[examples]
+
+
+def _bisect(game: Game, objective: Objective, draft: Solution, examples: Tensor) -> Tensor:
+    """Gallop from the draft's size until the smallest size is bracketed, then bisect."""
     most = objective.size[examples]
-    failed, reached, probe = torch.zeros_like(most), most.clone(), guess
+    low, high, verified, probe = torch.zeros_like(most), most, most, draft.size
     factor = 1.1
-    while (open_ := reached - failed > (_SIZE_RESOLUTION * reached).clamp_min(1)).any():
-        probe = probe.minimum(reached - 1).maximum(failed + 1)
-        sets = ranks[open_] < probe[open_].unsqueeze(1)
-        values = side_predictions(game, sets.unsqueeze(1), examples[open_], objective.sides)
-        missing = shortfall(game, objective, values.squeeze(1), examples[open_])
-        met = open_.masked_scatter(open_, missing <= objective.tolerance[examples[open_]])
-        failed, reached = probe.where(open_ & ~met, failed), probe.where(met, reached)
-        middle = (failed + reached) // 2
-        down, up = (reached / factor).long(), (failed * factor).ceil().long()
-        probe = torch.where(failed == 0, down, torch.where(reached == most, up, middle))
+    while (open_ := high - low > (_SIZE_RESOLUTION * high).clamp_min(1)).any():
+        probe = probe.minimum(high - 1).maximum(low + 1)
+        verdicts = _test(game, objective, Solution(draft.ranks, probe).sets[open_], examples[open_])
+        met, reached = (open_.masked_scatter(open_, verdict) for verdict in verdicts)
+        low, high = probe.where(open_ & ~reached, low), probe.where(reached, high)
+        verified = probe.where(met, verified)
+        down, up = (high / factor).long(), (low * factor).ceil().long()
+        probe = torch.where(low == 0, down, torch.where(high == most, up, (low + high) // 2))
         factor = min(factor**2, 2.0)
-    return reached
+    return verified.where(verified < most, high)
 
 
 def grow_until_met(game: Game, objective: Objective, solution: Solution, examples: Tensor) -> None:

@@ -15,7 +15,7 @@ _NOISY_LEVEL = 2
 # Finer levels wake only for a set of fewer cells than this: speckles are not evidence.
 _FINE_RATE, _FINE_CELLS = 0.5, 32
 _UNSTRUCTURED_RATE = 1.5
-_SHIFT_PER_LENGTH, _SHIFT_PER_SET_WIDTH = 1 / 56, 0.07
+_SHIFT_PER_LENGTH, _SHIFT_PER_SET_WIDTH = 1 / 56, 0.15
 
 
 @dataclass(frozen=True)
@@ -58,21 +58,21 @@ class Pyramid:
             fields.append(sum(rest, first).reshape(len(parameters), -1))
         return fields[0] if len(fields) == 1 else torch.cat(fields, 1)
 
-    def shift(self, masks: Tensor, size: Tensor, chance: Tensor) -> Tensor:
-        """Roll ``(E, features)`` masks a little, so that no set rests on exact edges.
+    def shift(self, logits: Tensor, size: Tensor, chance: Tensor) -> Tensor:
+        """Roll ``(E, features)`` logits a little, so that no set rests on exact edges.
 
         ``chance`` holds one number in [-1, 1] per axis. Smaller sets move less.
         """
         fields = []
         for grid in self._grids:
-            field = grid.view(masks)
+            field = grid.view(logits)
             for turn, axis in enumerate(grid.smooth_axes):
                 most = grid.shape[axis] * _SHIFT_PER_LENGTH
                 if most >= 1:
                     width = size ** (1 / len(grid.smooth_axes))
                     reach = (width * _SHIFT_PER_SET_WIDTH).clamp_max(most).floor() + 0.5
                     field = _roll(field, (reach * chance[turn % len(chance)]).round(), axis + 1)
-            fields.append(field.reshape(len(masks), -1))
+            fields.append(field.reshape(len(logits), -1))
         return fields[0] if len(fields) == 1 else torch.cat(fields, 1)
 
 

@@ -1,0 +1,119 @@
+"""The CUDA path. These tests are skipped without a GPU."""
+
+import pytest
+import torch
+from toys import CLASSES, SOLVERS, chosen, convnet, mlp, needs_both, plain_gaps, randn, seeded
+from torch import nn
+
+from captum_suffnec import SufficientMask, UnifiedMask, metrics, references, solvers
+from captum_suffnec.solvers import gumbel
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    calls, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: (calls.append(1), replay(g)))
+    return calls
+
+
+@pytest.mark.parametrize("solver", [*SOLVERS, "auto"])
+@pytest.mark.parametrize("size", [None, 2])
+def test_planted_features(solver, size):
+    result = UnifiedMask(needs_both).explain(torch.ones(2, 8).cuda(), solver=solver, size=size)
+    assert result.mask.is_cuda
+    assert chosen(result.mask) == {1, 3}
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+@pytest.mark.parametrize("size", [None, 0.2])
+def test_replayed_search_repeats_and_reports_plain_gaps(cls, size, replays):
+    model, x = convnet(256).cuda(), randn(3, 3, 64, 64).cuda()
+    state = torch.cuda.get_rng_state()
+    first, again = (cls(model).explain(x, target=[0, 1, 2], size=size) for _ in range(2))
+    assert len(replays) == 2 * (solvers.Gumbel().steps - 1)
+    assert torch.equal(first.attributions, again.attributions)
+    assert torch.equal(state, torch.cuda.get_rng_state())
+    sufficiency, _ = plain_gaps(lambda rows: model(rows).diagonal(), x, first.mask)
+    torch.testing.assert_close(first.sufficiency_gap, sufficiency, atol=1e-4, rtol=0.02)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"feature_mask": torch.arange(40) // 2},
+        {"fixed": torch.arange(40) < 5},
+        {"reference": references.Marginal(randn(30, 40, seed=1))},
+    ],
+)
+@pytest.mark.parametrize("solver", [solvers.Gumbel(), solvers.PenalizedGumbel(steps=30)])
+def test_replay_equals_eager_steps(options, solver, replays, monkeypatch):
+    method, x = UnifiedMask(mlp(40).cuda(), activation="softmax"), randn(3, 40).cuda()
+    replayed = method.explain(x, target=1, size=5, solver=solver, **options)
+    assert replays
+    descend = gumbel.descend
+    monkeypatch.setattr(gumbel, "descend", lambda r, path, _, tick: descend(r, path, False, tick))
+    eager = method.explain(x, target=1, size=5, solver=solver, **options)
+    assert torch.equal(replayed.attributions, eager.attributions)
+    assert torch.equal(replayed.n_evaluations, eager.n_evaluations)
+
+
+@pytest.mark.parametrize("wait", [lambda x: x.sum().item(), lambda x: torch.cuda.synchronize()])
+def test_a_model_that_waits_for_the_device_runs_without_a_graph(wait, replays):
+    def model(x):
+        wait(x)
+        return needs_both(x)
+
+    result = SufficientMask(model).explain(torch.ones(1, 8).cuda(), solver="gumbel")
+    assert chosen(result.mask) == {1, 3}
+    assert not replays
+    assert torch.rand(4, device="cuda").isfinite().all()
+    SufficientMask(needs_both).explain(torch.ones(1, 8).cuda(), solver="gumbel")
+    assert replays
+
+
+def test_lstm_in_eval_mode():
+    lstm = seeded(lambda: nn.LSTM(3, 8, batch_first=True)).cuda()
+    result = SufficientMask(lambda x: lstm(x)[0][:, -1, 0]).explain(
+        randn(2, 20, 3).cuda(), solver="gumbel"
+    )
+    assert result.status == ["found"] * 2
+    assert (result.fraction < 0.3).all()
+    assert torch.backends.cudnn.enabled
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_models(dtype):
+    model, x = convnet().to("cuda", dtype), randn(2, 3, 32, 32).to("cuda", dtype)
+    result = SufficientMask(model).explain(x, target=0)
+    assert result.attributions.dtype == torch.float32
+    assert result.status == ["found"] * 2
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_references_and_metrics_agree_with_the_cpu(solver):
+    model, x = mlp(6), randn(3, 6)
+    options = {"target": 0, "reference": references.Gaussian.fit(randn(50, 6, seed=1))}
+    result = SufficientMask(mlp(6).cuda()).explain(x.cuda(), size=2, solver=solver, **options)
+    on_cpu = metrics.sufficiency_gap(model, x, result.mask.cpu(), **options)
+    torch.testing.assert_close(result.sufficiency_gap.cpu(), on_cpu, atol=1e-4, rtol=1e-3)
+
+
+def test_blur_small_chunks_and_the_other_queries():
+    model, x = convnet().cuda(), randn(2, 3, 32, 32).cuda()
+    options = {"target": 0, "reference": references.Blur()}
+    result = UnifiedMask(model).explain(x, internal_batch_size=1, **options)
+    assert result.status == ["found"] * 2
+    assert not metrics.super_sufficiency(model, x, result.mask, max_sets=8, **options).exact.any()
+    assert len(SufficientMask(needs_both).alternatives(torch.ones(1, 5).cuda())) == 1
+
+
+def test_memory_does_not_grow_over_calls():
+    method, x = SufficientMask(convnet(256).cuda()), randn(1, 3, 64, 64).cuda()
+    reserved = []
+    for _ in range(6):
+        method.explain(x, target=0, size=0.1)
+        reserved.append(torch.cuda.memory_reserved())
+    assert reserved[-1] <= 1.1 * reserved[1]
