@@ -48,6 +48,7 @@ def align(value: Any, x: Tensor, name: str, per_token: bool = False) -> Tensor:
     With ``per_token``, a ``(B, T)`` value is spread over the last dimension of ``x``.
     """
     tensor = value.detach() if isinstance(value, Tensor) else torch.tensor(value)
+    tensor = tensor.clone() if tensor.is_inference() else tensor
     given = tuple(tensor.shape)
     if per_token and x.dim() == 3 and tensor.dim() in (1, 2):
         tensor = tensor.unsqueeze(-1)

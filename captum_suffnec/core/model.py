@@ -28,9 +28,9 @@ class Model:
         n_rows = len(rows[0])
         repeats = n_rows // len(examples)
         extra = [self._for_rows(arg, examples, repeats) for arg in self.extra_args]
-        output = _as_tensor(self.forward_func(*rows, *extra))
         # A tensor, so that a replayed CUDA graph counts too.
         self.counts.index_add_(0, examples, torch.full_like(examples, repeats))
+        output = _as_tensor(self.forward_func(*rows, *extra))
         if n_rows == 1 and output.shape[:1] != (1,):  # the model ends in .squeeze()
             output = output.unsqueeze(0)
         if output.shape[:1] != (n_rows,):

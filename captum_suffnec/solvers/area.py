@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.objective import side_distances, side_goals, weigh
+from captum_suffnec.core.objective import DEFAULT_RTOL, side_distances, side_goals, weigh
 from captum_suffnec.solvers.descent import Adam, Draft, LogisticNoise, Relaxation, Task
 from captum_suffnec.solvers.prefixes import gap_and_shortfall
 from captum_suffnec.solvers.pyramid import Pyramid
@@ -15,17 +15,17 @@ from captum_suffnec.solvers.pyramid import Pyramid
 # Pairs go from the first step to the last.
 _SHARPNESS = (4.0, 13.0)
 _NOISE = (0.3, 0.1)
-_RATE = (1.0, 0.3)
-_OVERSHOOT = (1.0, 0.0)  # log-odds beyond the goal, so that progress does not stall near it
+_RATE = (1.0, 0.2)
+_OVERSHOOT = (2.0, 0.0)  # log-odds beyond the goal, so that progress does not stall near it
 _FIRST_SHARE = 0.5
 _SHRINK_SPAN, _SHRINK_POWER = 0.4, 0.6
-_AREA_STEP = (0.3, 0.03)  # log of the factor by which a set that meets its tolerance shrinks
+_AREA_STEP = (0.25, 0.06)  # log of the factor by which a set that meets its tolerance shrinks
 _REGROW = 0.3
-_SLACK = 1.0
-_HUBER = 0.2
-_AVERAGING = 0.25
+_HUBER = 0.5
+_AVERAGING = 0.15
 _BETAS = (0.7, 0.99)
-_HARD_EVERY, _ALL_HARD_FROM = 4, 0.9  # such steps show the model the hard set
+_HARD_EVERY, _ALL_HARD_FROM = 8, 0.85  # such steps show the model the hard set
+_OVERSHOT_COST = 2.0  # a prefix of a set that overshoots may meet the tolerance, or may not
 _BARRED = -1e4
 
 
@@ -67,7 +67,7 @@ class AreaMask(Relaxation):
         self._outward = (self.goals - opposite) / self._scale.unsqueeze(1)
         self._logits = self.parameters.new_zeros(self.allowed.shape)
         self._spare, self._spare_area = self._logits.clone(), self._most.clone()
-        self._spare_gap = torch.full_like(self._most, math.inf)
+        self._spare_cost = torch.full_like(self._most, math.inf)
 
     def _now(self) -> _Schedule:
         return _Schedule(*self._schedule[self.clock].unbind(1))
@@ -94,31 +94,39 @@ class AreaMask(Relaxation):
     def update(self, gradient: Tensor, predictions: Tensor) -> None:
         now = self._now()
         # Gradients swing over many orders of magnitude as a prediction saturates.
-        gradient = gradient / gradient.abs().amax(1, keepdim=True).clamp_min(1e-30)
-        gradient = torch.nn.functional.normalize(gradient, dim=1)
+        steepest = gradient.abs().amax(1, keepdim=True)
+        gradient = torch.nn.functional.normalize(gradient / steepest.clamp_min(1e-30), dim=1)
         self._adam.step(gradient, self._pyramid.rates(self._area) * now.rate, self.clock)
         self._average.lerp_(self.parameters, _AVERAGING)
         values = (predictions.sigmoid() if self.log_odds else predictions).mean(1)
         gap, missing = gap_and_shortfall(self.game, self.objective, values, self.examples)
-        self._keep_spare(gap.unsqueeze(1), now)
-        if self.objective.tolerance is None:
-            self._area.copy_(self._first * (self._last / self._first) ** now.shrinkage)
-        else:
-            met = (missing <= _SLACK * self.objective.tolerance[self.examples]).unsqueeze(1)
-            area = self._area * (torch.where(met, -1.0, _REGROW) * now.area_step).exp()
-            self._area.copy_(area.minimum(self._most).clamp_min(1))
+        self._keep_spare(gap.unsqueeze(1), missing.unsqueeze(1), now)
+        self._resize(missing.unsqueeze(1), steepest == 0, now)
 
-    def _keep_spare(self, gap: Tensor, now: _Schedule) -> None:
+    def _resize(self, missing: Tensor, flat: Tensor, now: _Schedule) -> None:
+        if self.objective.tolerance is None:
+            met = missing <= DEFAULT_RTOL * self._scale
+            area = self._first * (self._last / self._first) ** now.shrinkage
+        else:
+            met = missing <= self.objective.tolerance[self.examples].unsqueeze(1)
+            area = self._area * (torch.where(met, -1.0, _REGROW) * now.area_step).exp()
+        # A model with a threshold may give no gradient until nearly all its evidence is there.
+        lost = flat & ~met & (now.shrinkage < 1)
+        area = torch.where(lost, (self._area + 3 * self._most) / 4, area)
+        self._area.copy_(area.minimum(self._most).clamp_min(1))
+
+    def _keep_spare(self, gap: Tensor, missing: Tensor, now: _Schedule) -> None:
         """Remember the best hard set so far, in case the soft mask's success does not carry."""
         if self.objective.tolerance is None:
-            better = (self._area.round() == self._last) & (gap < self._spare_gap)
+            cost = gap.where(self._area.round() == self._last, math.inf)
         else:
-            met = gap <= self.objective.tolerance[self.examples].unsqueeze(1)
-            better = met & (self._area < self._spare_area)
-        better &= now.hard > 0
+            tolerance = self.objective.tolerance[self.examples].unsqueeze(1)
+            overshot = (self._area * _OVERSHOT_COST).where(missing <= tolerance, math.inf)
+            cost = self._area.where(gap <= tolerance, overshot)
+        better = (cost < self._spare_cost) & (now.hard > 0)
         self._spare.copy_(self._logits.where(better, self._spare))
         self._spare_area.copy_(self._area.where(better, self._spare_area))
-        self._spare_gap.copy_(gap.where(better, self._spare_gap))
+        self._spare_cost.copy_(cost.where(better, self._spare_cost))
 
     def result(self) -> list[Draft]:
         return [

@@ -93,7 +93,7 @@ class Gumbel(_GradientSolver):
 
     name = "gumbel"
     steps: int = 85
-    learning_rate: float = 0.3
+    learning_rate: float = 0.35
 
     def _relax(self, task: Task) -> Relaxation:
         return AreaMask(task, self.steps, self.learning_rate)

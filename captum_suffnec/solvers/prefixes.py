@@ -16,8 +16,8 @@ from captum_suffnec.solvers.base import Solution
 
 _LADDER = (1.0, 0.92, 0.8)
 # The first draft is an average over steps, and steadier than a spare, which may be a lucky one.
-# So another set must win clearly: by this share of rho(f(x), f_empty), or by this factor in size.
-_CLEAR_GAIN, _CLEAR_FACTOR = 0.01, 1.25
+# So another set must win clearly: by a share of rho(f(x), f_empty), or by a factor in size.
+_LADDER_GAIN, _SPARE_GAIN, _CLEAR_FACTOR = 0.02, 0.15, 1.25
 _SIZE_RESOLUTION = 0.01
 
 
@@ -45,7 +45,9 @@ def best_prefix(
     options = [Solution(drafts[0].ranks, (most * share).round().long()) for share in _LADDER]
     options += [Solution(spare.ranks, most) for spare in drafts[1:]]
     gaps = objective.gaps(game, torch.stack([option.sets for option in options], 1), examples)
-    gaps[:, 1:] += _CLEAR_GAIN * game.scale[examples].unsqueeze(1)
+    scale = game.scale[examples].unsqueeze(1)
+    gaps[:, 1 : len(_LADDER)] += _LADDER_GAIN * scale
+    gaps[:, len(_LADDER) :] += _SPARE_GAIN * scale
     winner, best = gaps.argmin(1), options[0]
     for index, option in enumerate(options):
         best = option.where(winner == index, best)

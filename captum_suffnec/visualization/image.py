@@ -45,11 +45,11 @@ def plot_image(
         headings = (f"{name}: {size}", "only the set kept", "the set removed")
         labels = outcome_labels(one, index)
         for axis, picture, heading, label in zip(axes, pictures, headings, labels, strict=True):
-            axis.imshow(picture, interpolation="nearest")
+            axis.imshow(picture.numpy(), interpolation="nearest")
             axis.set_title(f"{heading}\n{label}", parse_math=False)
             axis.set_axis_off()
         if outline.any() and not outline.all() and min(outline.shape) > 1:
-            axes[0].contour(outline.float(), levels=[0.5], colors=ACCENT, linewidths=1.2)
+            axes[0].contour(outline.float().numpy(), levels=[0.5], colors=ACCENT, linewidths=1.2)
     return figure
 
 
