@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from toys import CLASSES, SOLVERS, chosen, convnet, mlp, needs_both, plain_gaps, randn, seeded
 from torch import nn
+from toys import CLASSES, SOLVERS, chosen, convnet, mlp, needs_both, plain_gaps, randn, seeded
 
 from captum_suffnec import SufficientMask, UnifiedMask, metrics, references, solvers
 from captum_suffnec.solvers import gumbel

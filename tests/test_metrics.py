@@ -1,0 +1,122 @@
+"""Scoring other methods' attributions."""
+
+import pytest
+import torch
+from captum.attr import FeatureAblation, IntegratedGradients
+from toys import brute_force, convnet, mlp, needs_both, plain_gaps, randn
+
+from captum_suffnec import UnifiedMask, metrics
+
+POWERS = 2.0 ** torch.arange(6)
+
+
+def removed_features(scores, **options):
+    """The set that the metric cut, read from the binary digits of a linear model's gap."""
+    gap = metrics.necessity_gap(lambda x: x @ POWERS, torch.ones(1, 6), scores[None], **options)
+    return {digit for digit in range(6) if not int(gap) >> digit & 1}
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, {2}),
+        ({"size": 2}, {2, 4}),
+        ({"size": 2, "absolute": True}, {1, 2}),
+        ({"threshold": 1.0}, {2, 4}),
+        ({"threshold": 0.2, "normalize": True}, {0, 2, 4}),
+        ({"size": 1, "fixed": torch.arange(6) == 2}, {2, 4}),
+        ({"size": 1, "feature_mask": torch.tensor([0, 1, 0, 0, 2, 3])}, {4}),
+    ],
+)
+def test_how_scores_are_cut(options, expected):
+    assert removed_features(torch.tensor([1.0, -9, 4, 0, 3, 0.5]), **options) == expected
+
+
+def test_negative_scores_are_ranked_and_ties_ignore_position():
+    assert removed_features(-torch.arange(1.0, 7), size=2) == {0, 1}
+    winners = [removed_features(torch.ones(6), size=1, seed=seed).pop() for seed in range(40)]
+    assert set(winners) == set(range(6))
+
+
+def test_gaps_of_integrated_gradients_equal_the_definition():
+    model, x = mlp(10), randn(4, 10)
+    scores = IntegratedGradients(model).attribute(x, target=2)
+    mask = scores >= scores.topk(3).values[:, -1:]
+    sufficiency, necessity = plain_gaps(lambda rows: model(rows).softmax(1)[:, 2], x, mask)
+    options = {"target": 2, "size": 3, "activation": "softmax"}
+    torch.testing.assert_close(metrics.sufficiency_gap(model, x, scores, **options), sufficiency)
+    torch.testing.assert_close(metrics.necessity_gap(model, x, scores, **options), necessity)
+    unified = metrics.unified_gap(model, x, scores, alpha=0.2, **options)
+    torch.testing.assert_close(unified, 0.2 * sufficiency + 0.8 * necessity)
+
+
+def test_a_large_group_does_not_win_by_its_size():
+    groups, weights = torch.tensor([[0, 0, 0, 0, 1]]), torch.tensor([0.5, 0.5, 0.5, 0.5, 3])
+    model, x = lambda rows: rows @ weights, torch.ones(1, 5)
+    scores = FeatureAblation(model).attribute(x, feature_mask=groups)
+    assert metrics.sufficiency_gap(model, x, scores, feature_mask=groups, size=1) == 2
+
+
+@pytest.mark.parametrize("shape", [(3, 1, 8, 8), (3, 8, 8)])
+def test_a_map_without_channels_applies_to_all(shape):
+    model, x, scores = convnet(), randn(3, 3, 8, 8), randn(*shape, seed=1)
+    full = scores.view(3, 1, 8, 8).expand_as(x)
+    gaps = [metrics.unified_gap(model, x, one, target=0) for one in (scores, full)]
+    assert torch.equal(*gaps)
+
+
+def test_a_bool_set_is_taken_element_by_element():
+    model, x, mask = convnet(), randn(2, 3, 8, 8), randn(2, 3, 8, 8, seed=1) > 0
+    want, _ = plain_gaps(lambda rows: model(rows)[:, 0], x, mask)
+    torch.testing.assert_close(metrics.sufficiency_gap(model, x, mask, target=0), want)
+
+
+def test_threshold_one_half_gives_back_our_own_sets():
+    model, x = convnet(), randn(2, 3, 16, 16)
+    options = {"target": 0, "fixed": randn(3, 16, 16, seed=1) > 1}
+    result = UnifiedMask(model).explain(x, **options)
+    gaps = metrics.unified_gap(model, x, result.attributions, threshold=0.5, **options)
+    torch.testing.assert_close(gaps, result.unified_gap)
+
+
+@pytest.mark.parametrize(
+    ("scores", "options", "message"),
+    [
+        (torch.full((1, 4), torch.nan), {}, "NaN"),
+        (torch.ones(1, 3), {}, "attributions has shape"),
+        ((torch.ones(1, 4),) * 2, {}, "2 entries"),
+        ("scores", {}, "attributions must"),
+        (torch.ones(1, 4), {"size": 1, "threshold": 0.5}, "not both"),
+        (torch.ones(1, 4), {"normalize": True}, "threshold"),
+    ],
+)
+def test_bad_attributions(scores, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        metrics.sufficiency_gap(needs_both, torch.ones(1, 4), scores, **options)
+
+
+@pytest.mark.parametrize(
+    ("check", "alpha"), [(metrics.super_sufficiency, 1), (metrics.super_necessity, 0)]
+)
+def test_superset_checks_equal_brute_force(check, alpha):
+    network, x, masks = mlp(6, 1), randn(5, 6), randn(5, 6, seed=1) > 0
+
+    def model(rows):
+        return network(rows)[:, 0]
+
+    result = check(model, x, masks, atol=2.0)
+    assert result.exact.all()
+    for i, (row, mask) in enumerate(zip(x, masks, strict=True)):
+        sets, gaps = brute_force(model, row, alpha)
+        gaps = gaps.where((sets | ~mask).all(1), -1)
+        assert result.worst_gap[i].item() == pytest.approx(gaps.max().item(), abs=1e-5)
+        assert torch.equal(result.worst_mask[i], sets[gaps.argmax()])
+        assert result.holds[i] == (gaps.max() <= 2)
+
+
+def test_a_sampled_superset_check_says_so_and_finds_a_spoiler():
+    x, mask = torch.ones(1, 80), torch.arange(80) == 0
+    plain = metrics.super_sufficiency(lambda r: r[:, 0], x, mask)
+    spoiled = metrics.super_sufficiency(lambda r: r[:, 0] - r[:, 5] * (1 - r[:, 6]), x, mask)
+    assert plain.holds and not plain.exact and plain.n_supersets == 4096
+    assert not spoiled.holds and spoiled.worst_mask[0, [0, 5, 6]].tolist() == [True, True, False]
