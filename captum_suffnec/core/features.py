@@ -85,22 +85,23 @@ class Features:
         return self._total(scores) / self._n_elements.clamp_min(1)
 
     def _total(self, scores: Tensors) -> Tensor:
-        # Double precision on the CPU: equal scores stay equal whatever their groups' sizes.
+        # In double precision, equal scores stay equal whatever their groups' sizes.
         first = self._inputs[0]
-        total = torch.zeros(len(first), self.count, dtype=torch.float64)
+        dtype = torch.float32 if first.is_mps else torch.float64
+        total = first.new_zeros(len(first), self.count, dtype=dtype)
         for score, x, fixed, where in zip(
             scores, self._inputs, self._fixed, self._maps, strict=True
         ):
             if x.numel() == 0:
                 continue
             shape = where.shape if isinstance(where, Grid) else where.shape[1:]
-            pooled = _pool(_zero_fixed(score, fixed).cpu().double(), x.shape, shape)
+            pooled = _pool(_zero_fixed(score, fixed).to(dtype), x.shape, shape)
             if isinstance(where, Grid):
                 total[:, where.start : where.stop] = pooled
             else:
-                index = where.cpu().reshape(len(where), -1).expand(len(x), -1)
+                index = where.reshape(len(where), -1).expand(len(x), -1)
                 total.scatter_add_(1, index, pooled.expand(len(x), -1))
-        return total.to(first.device, torch.float32 if first.is_mps else torch.float64)
+        return total
 
 
 def _pool(values: Tensor, full: torch.Size, shape: tuple[int, ...]) -> Tensor:
