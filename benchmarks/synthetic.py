@@ -49,7 +49,7 @@ def commonest(sets, n):
 
 
 def top_three(scores):
-    return names(torch.zeros_like(scores).scatter_(1, scores.topk(3).indices, 1))
+    return names((scores >= scores.topk(3).values[:, -1:]) & (scores > 0))
 
 
 def main():
@@ -60,7 +60,7 @@ def main():
     for cls in (SufficientMask, NecessaryMask, UnifiedMask):
         result, seconds = timed(cls(model).explain, x, size=3, reference=reference)
         sets = names(result.mask)
-        rows.append({"class": cls.__name__, "sets": commonest(sets, 4), "s": seconds})
+        rows.append({"class": cls.__name__, "sets": commonest(sets, 5), "s": seconds})
     print_table("Section 7.1: 1,000 inputs, size=3", rows)
     special = x[[one == "{1,3,4}" for one in sets]]
     lime = attr.Lime(model)

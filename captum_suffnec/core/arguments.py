@@ -24,6 +24,8 @@ def format_inputs(inputs: Any) -> Tensors:
             f"inputs must share a first, batch dimension of 1 or more, got shapes {shapes}. "
             "Pass other tensors in additional_forward_args."
         )
+    if any(x.is_complex() or x.layout != torch.strided for x in tensors):
+        raise TypeError("inputs must be real and dense: use torch.view_as_real or .to_dense().")
     if len({x.device for x in tensors}) > 1:
         raise ValueError("inputs are on different devices: move them to the model's device.")
     return tuple(x.detach().contiguous() for x in tensors)

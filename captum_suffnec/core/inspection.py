@@ -21,7 +21,6 @@ _UNSTABLE = (
 )
 # Activations per input element, assumed for code that runs outside modules.
 _OPAQUE_COST = 32
-_MOST_ROWS = 2**14
 
 
 @dataclass
@@ -41,10 +40,12 @@ class Profile:
 
     def rows_per_pass(self, device: torch.device) -> int:
         """How many rows keep activations near 0.5 GB on a CPU and 4 GB on a GPU."""
-        values = 2**30 if device.type == "cuda" else 2**27
+        # A CPU slows down once a light model's rows outgrow its cache.
+        values, most = 2**27, 2**13
         if device.type == "cuda":
-            values = min(values, torch.cuda.get_device_properties(device).total_memory // 16)
-        return max(1, min(_MOST_ROWS, values // self.row_cost))
+            memory = torch.cuda.get_device_properties(device).total_memory
+            values, most = min(2**30, memory // 16), 2**15
+        return max(1, min(most, values // self.row_cost))
 
 
 def profile_row(model: Model, row: Tensors, example: Tensor) -> tuple[Profile, Tensor]:

@@ -13,6 +13,7 @@ from captum_suffnec.core.arguments import Tensors, align, cast_like, per_input, 
 from captum_suffnec.references import FixedReference, SampledReference
 
 Fill = Tensor | SampledReference
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,12 @@ class Removal:
         fill = self._values(x, hard, examples, draws)
         x, keep, hard = x.unsqueeze(2), keep.unsqueeze(2), hard.unsqueeze(2)
         if keep.dtype == torch.bool or not x.is_floating_point():
-            return torch.where(hard, x, fill)
+            return _select(hard, x, fill)
         if self._finite:
             return _blend(x, fill, keep)
         # There is nothing between a number and NaN, so such elements switch instead.
         blended = _blend(x.nan_to_num(0, 0, 0), fill.nan_to_num(0, 0, 0), keep)
-        return torch.where(x.isfinite() & fill.isfinite(), blended, torch.where(hard, x, fill))
+        return torch.where(x.isfinite() & fill.isfinite(), blended, _select(hard, x, fill))
 
     def emptied(self, examples: Tensor, generator: torch.Generator) -> Tensor:
         """Return the examples with every feature removed, by one draw if the fill is sampled."""
@@ -83,6 +84,12 @@ class Removal:
                 f"{tuple(self.inputs.shape[1:])}. Give it rows like the inputs."
             )
         return cast_like(draws, self.inputs, "reference").to(self.inputs.device)
+
+
+def _select(keep: Tensor, x: Tensor, fill: Tensor) -> Tensor:
+    """``torch.where`` on the values' bits: as exact, and several times faster on a CPU."""
+    bits = _INTEGERS[x.element_size()]
+    return (keep * (x.view(bits) ^ fill.view(bits))).bitwise_xor_(fill.view(bits)).view(x.dtype)
 
 
 def _blend(x: Tensor, fill: Tensor, keep: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from captum_suffnec.core.objective import (
 from captum_suffnec.solvers.base import Advance, Solution, Solver
 from captum_suffnec.solvers.subsets import count_subsets, stream_subsets
 
-_VALUES_PER_BLOCK = 2**18
+_VALUES_PER_BLOCK, _PASSES_PER_BLOCK = 2**18, 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +106,9 @@ class _Sweep:
         if size not in self._best:
             count = math.comb(n, size) // (2 if self._mirrored and 2 * size == n else 1)
             per_set = len(self._sides) * self._goals.shape[-1]
-            block = max(1, min(self._game.rows_per_pass, _VALUES_PER_BLOCK // per_set))
+            block = max(
+                1, min(_PASSES_PER_BLOCK * self._game.rows_per_pass, _VALUES_PER_BLOCK // per_set)
+            )
             share = 1 / count_subsets(n, self.most)
             for sets in stream_subsets(self.members, size, width, block, count):
                 for chunk in self.active.split(max(1, _VALUES_PER_BLOCK // per_set // len(sets))):

@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 
 import torch
 from torch import Tensor
+
+_REMEMBERED_BYTES = 2**19
 
 
 def count_subsets(n: int, most: int, cap: int = 10**30) -> int:
@@ -24,18 +27,27 @@ def stream_subsets(
 
     Subsets without the last member come first; ``count`` stops after that many.
     """
-    n, device = len(members), members.device
-    total = math.comb(n, size) if count is None else count
-    # The combinatorial number system: rank = sum of comb(member_i, i), largest member first.
-    binomials = torch.tensor(
-        [[min(math.comb(top, i), total) for top in range(n)] for i in range(size, 0, -1)],
-        device=device,
-    )
+    total = math.comb(len(members), size) if count is None else count
+    places = tuple(members.tolist())
+    # Small searches recur call after call, and listing them costs as much as a small model.
+    unrank = _remembered if total <= block and total * width <= _REMEMBERED_BYTES else _unrank
     for start in range(0, total, block):
-        rank = torch.arange(start, min(start + block, total), device=device)
-        rows = torch.zeros(len(rank), width, dtype=torch.bool, device=device)
-        for steps in binomials:
-            top = torch.searchsorted(steps, rank, right=True) - 1
-            rank -= steps.take(top)
-            rows.scatter_(1, members.take(top).unsqueeze(1), True)
-        yield rows
+        yield unrank(places, size, width, range(start, min(start + block, total)), members.device)
+
+
+def _unrank(
+    members: tuple[int, ...], size: int, width: int, ranks: range, device: torch.device
+) -> Tensor:
+    """The combinatorial number system: a rank is the sum of comb(i-th member, i)."""
+    rank = torch.arange(ranks.start, ranks.stop, device=device)
+    places = rank.new_tensor(members)
+    rows = torch.zeros(len(rank), width, dtype=torch.bool, device=device)
+    for i in range(size, 0, -1):
+        steps = rank.new_tensor([min(math.comb(top, i), ranks.stop) for top in range(len(members))])
+        top = torch.searchsorted(steps, rank, right=True) - 1
+        rank -= steps.take(top)
+        rows.scatter_(1, places.take(top).unsqueeze(1), True)
+    return rows
+
+
+_remembered = lru_cache(maxsize=32)(_unrank)
