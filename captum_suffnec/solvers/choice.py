@@ -26,7 +26,7 @@ _ACTIVATIONS, _ROWS = 2**30, 2**16
 # A set that costs more activations than this is worth a guide's time.
 _DEAR_SET = 2**19
 _ALWAYS_DISCRETE = 32  # features; below this a relaxation saves too little to be worth its misses
-_CHEAP_BEAM = Beam(width=4, guided=False)
+_CHEAP_BEAM = Beam(width=8, guided=False)
 
 
 def read_solver(solver: Any) -> Solver | None:
