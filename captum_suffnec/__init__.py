@@ -1,12 +1,22 @@
 """Small, verified sets of sufficient and necessary features, for Captum."""
 
 from captum_suffnec import metrics, references, solvers, text, visualization
-from captum_suffnec.attr import NecessaryMask, SufficientMask, UnifiedMask
+from captum_suffnec.attr import (
+    FANSAttribution,
+    FANSExplanation,
+    NecessaryMask,
+    SufficientMask,
+    UnifiedMask,
+)
 from captum_suffnec.core.explanation import Explanation
+from captum_suffnec.fans.score import FANSScore
 
 __version__ = "0.1.0"
 __all__ = [
     "Explanation",
+    "FANSAttribution",
+    "FANSExplanation",
+    "FANSScore",
     "NecessaryMask",
     "SufficientMask",
     "UnifiedMask",

@@ -14,7 +14,7 @@ from captum.attr import (
 from captum.metrics import infidelity, sensitivity_max
 from toys import CLASSES, SOLVERS, chosen, convnet, mlp, needs_both, randn
 
-from captum_suffnec import SufficientMask
+from captum_suffnec import FANSAttribution, SufficientMask
 
 with torch.random.fork_rng([]):  # the import reseeds the global generator
     from captum.testing.attr.helpers.test_config import config
@@ -43,7 +43,7 @@ def test_captum_still_has_its_18_cases():
 
 
 @pytest.mark.parametrize("solver", ["auto", "gumbel"])
-@pytest.mark.parametrize("cls", CLASSES)
+@pytest.mark.parametrize("cls", [*CLASSES, FANSAttribution])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_conformance(case, cls, solver):
     arguments = dict(case["attribute_args"])

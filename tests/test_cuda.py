@@ -5,7 +5,14 @@ import torch
 from torch import nn
 from toys import CLASSES, SOLVERS, chosen, convnet, mlp, needs_both, plain_gaps, randn, seeded
 
-from captum_suffnec import SufficientMask, UnifiedMask, metrics, references, solvers
+from captum_suffnec import (
+    FANSAttribution,
+    SufficientMask,
+    UnifiedMask,
+    metrics,
+    references,
+    solvers,
+)
 from captum_suffnec.solvers import gumbel
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -108,6 +115,19 @@ def test_blur_small_chunks_and_the_other_queries():
     assert result.status == ["found"] * 2
     assert not metrics.super_sufficiency(model, x, result.mask, max_sets=8, **options).exact.any()
     assert len(SufficientMask(needs_both).alternatives(torch.ones(1, 5).cuda())) == 1
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("given", [False, True])
+def test_fans_agrees_with_the_cpu(solver, given, replays):
+    x = torch.full((2, 6), 2.0)
+    pool = {"samples": 2 + 0.3 * randn(200, 6), "resample_size": 50} if given else {}
+    method = FANSAttribution(needs_both)
+    result = method.explain(x.cuda(), size=2, solver=solver, **pool)
+    assert chosen(result.mask) == {1, 3} and bool(replays) == (solver == "gumbel")
+    torch.testing.assert_close(result.pns.cpu(), method.score(x, result.mask.cpu(), **pool).pns)
+    gains = method.feature_scores(x.cuda(), **pool).cpu()
+    torch.testing.assert_close(gains, method.feature_scores(x, **pool), atol=0.02, rtol=0)
 
 
 def test_memory_does_not_grow_over_calls():

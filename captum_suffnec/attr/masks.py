@@ -1,16 +1,14 @@
 """Sufficient, necessary and unified masks."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from captum.attr import Attribution
-from captum.log import log_usage
 from torch import Tensor, nn
 
+from captum_suffnec.attr.base import SetAttribution
 from captum_suffnec.attr.results import read_names, to_explanation
 from captum_suffnec.core.arguments import TensorOrTuple, check_count
 from captum_suffnec.core.distance import DistanceFunction
@@ -18,7 +16,7 @@ from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import Constraint, check_alpha
 from captum_suffnec.core.problem import open_game
-from captum_suffnec.core.readout import Activation, check_activation
+from captum_suffnec.core.readout import Activation
 from captum_suffnec.solvers import Solver
 from captum_suffnec.solvers.choice import read_solver
 from captum_suffnec.solvers.pipeline import Outcome, find_sets
@@ -43,7 +41,7 @@ class _Call:
         return to_explanation(self.game, outcome, self.as_tuple, self.names)
 
 
-class UnifiedMask(Attribution):
+class UnifiedMask(SetAttribution):
     """Finds a small set of features that is both sufficient and necessary.
 
     It minimises ``alpha * sufficiency gap + (1 - alpha) * necessity gap``.
@@ -71,36 +69,8 @@ class UnifiedMask(Attribution):
         distance: DistanceFunction | None = None,
         layer: nn.Module | None = None,
     ) -> None:
-        super().__init__(forward_func)
-        check_activation(activation)
+        super().__init__(forward_func, activation=activation, distance=distance, layer=layer)
         self.alpha = check_alpha(alpha)
-        self.activation, self.distance, self.layer = activation, distance, layer
-
-    @log_usage()
-    def attribute(
-        self,
-        inputs: TensorOrTuple,
-        baselines: Any = None,
-        target: Any = None,
-        additional_forward_args: Any = None,
-        feature_mask: Any = None,
-        **options: Any,
-    ) -> TensorOrTuple:
-        """Return the ``attributions`` of :meth:`explain`, which takes the same arguments.
-
-        Returns:
-            Float tensors shaped like the inputs, in [0, 1]. They rank the features, and
-            exceed 0.5 exactly on the chosen set.
-        """
-        result = self.explain(
-            inputs, baselines, target, additional_forward_args, feature_mask, **options
-        )
-        for status, meaning in _WARNINGS.items():
-            examples = [index for index, one in enumerate(result.status) if one == status]
-            if examples:
-                shown = ", ".join(map(str, examples[:10])) + (", ..." if examples[10:] else "")
-                warnings.warn(f"Status {status!r} for example {shown}: {meaning}", stacklevel=3)
-        return result.attributions
 
     def explain(
         self,
@@ -193,15 +163,8 @@ class UnifiedMask(Attribution):
     ) -> Iterator[_Call]:
         constraint, chosen = Constraint(size, atol, rtol), read_solver(solver)
         progress = self.get_name() if show_progress else None
-        as_tuple = isinstance(inputs, tuple) and self.layer is None
-        with open_game(
-            self.forward_func,
-            inputs,
-            activation=self.activation,
-            distance=self.distance,
-            layer=self.layer,
-            **problem,
-        ) as game:
+        as_tuple = self._gives_tuples(inputs)
+        with open_game(self.forward_func, inputs, **self._model_options, **problem) as game:
             yield _Call(
                 game, constraint, chosen, progress, as_tuple, read_names(game, feature_names)
             )
@@ -283,10 +246,3 @@ class NecessaryMask(UnifiedMask):
         super().__init__(
             forward_func, alpha=0.0, activation=activation, distance=distance, layer=layer
         )
-
-
-_WARNINGS = {
-    "trivial": "the baseline alone gives the same prediction, so the attributions are zero. "
-    "Check the target, or choose other baselines.",
-    "unmet": "the set misses the tolerance on fresh draws. Raise n_samples or the tolerance.",
-}

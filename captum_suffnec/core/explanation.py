@@ -1,5 +1,6 @@
 """The result of ``explain``."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -71,13 +72,7 @@ class Explanation:
         return len(self.status)
 
     def __repr__(self) -> str:
-        rows = [self._cells(example) for example in range(min(len(self), _PRINTED_EXAMPLES))]
-        table = [list(rows[0]), *(list(row.values()) for row in rows)]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-        if len(self) > len(rows):
-            lines.append(f"... and {len(self) - len(rows)} more examples")
-        return "\n".join(lines)
+        return table_of_examples(self._cells, len(self))
 
     def _cells(self, i: int) -> dict[str, str]:
         cells = {"example": str(i), "size": f"{int(self.size[i])} ({self.fraction[i]:.1%})"}
@@ -92,6 +87,20 @@ class Explanation:
             more = ["..."] if len(names) > _PRINTED_NAMES else []
             cells["features"] = ", ".join([*names[:_PRINTED_NAMES], *more])
         return cells
+
+
+def table_of_examples(cells: Callable[[int], dict[str, str]], n_examples: int) -> str:
+    """Lay out the first few examples' cells as plain text."""
+    rows = [cells(example) for example in range(min(n_examples, _PRINTED_EXAMPLES))]
+    more = [f"... and {n_examples - len(rows)} more examples"] * (n_examples > len(rows))
+    return "\n".join([text_table(rows), *more])
+
+
+def text_table(rows: list[dict[str, str]]) -> str:
+    """Align rows that have equal keys under those keys."""
+    table = [list(rows[0]), *(list(row.values()) for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
 
 
 def _estimate(value: Tensor, stderr: Tensor) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
@@ -20,7 +20,17 @@ from captum_suffnec.core.removal import Removal
 from captum_suffnec.references import SampledReference
 
 Stage = Literal["search", "validation", "report"]
-_STREAMS = ("search", "validation", "report", "solver", "ties")
+_STREAMS = (
+    "search",
+    "validation",
+    "report",
+    "solver",
+    "ties",
+    "pool",
+    "split",
+    "faint",
+    "resample",
+)
 # Rows that produce more values than this are dear, and get fewer draws by default.
 _DEAR_ROW = 2**18
 _PLAIN = FastPath()
@@ -46,6 +56,19 @@ class Game:
     seed: int
     stage: Stage = "report"
 
+    # Draws that one gradient step averages, and model rows that one set costs per draw.
+    draws_per_step: ClassVar[int] = 8
+    rows_per_draw: ClassVar[int] = 1
+
+    @property
+    def plain(self) -> "Game":
+        """The game on the model's own predictions, from which another may be derived."""
+        return self
+
+    @property
+    def is_probability(self) -> bool:
+        return self.readout.is_probability
+
     @cached_property
     def everyone(self) -> Tensor:
         return torch.arange(len(self.prediction), device=self.prediction.device)
@@ -57,7 +80,7 @@ class Game:
     @cached_property
     def population(self) -> int | None:
         """The number of equally likely fills, if finite."""
-        sizes = {reference.population for reference in self.references} or {1}
+        sizes = {removal.population for removal in self.removals} - {1} or {1}
         return sizes.pop() if len(sizes) == 1 else None
 
     @cached_property

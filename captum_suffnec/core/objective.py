@@ -12,6 +12,7 @@ from captum_suffnec.core.game import Game
 
 KEPT, REMOVED = 0, 1
 DEFAULT_RTOL = 0.1
+DEFAULT_SIZE = 0.1  # where a tolerance has no meaning
 
 
 @dataclass(frozen=True)

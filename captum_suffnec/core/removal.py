@@ -26,19 +26,28 @@ class Removal:
 
     def apply(self, keep: Tensor, examples: Tensor, draws: Tensor | None) -> Tensor:
         """Turn a hard or soft ``(E or 1, M, ...)`` mask into ``(E, M, draws or 1, ...)`` rows."""
-        x = self.inputs[examples].unsqueeze(1)
         if self.fixed is not None:
             keep = torch.where(rows_of(self.fixed, examples).unsqueeze(1), True, keep)
         hard = keep if keep.dtype == torch.bool else keep > 0.5
-        fill = self._values(x, hard, examples, draws)
-        x, keep, hard = x.unsqueeze(2), keep.unsqueeze(2), hard.unsqueeze(2)
+        x = self.kept_values(examples, draws).unsqueeze(1)
+        fill = self._values(x[:, :, 0], hard, examples, draws)
+        keep, hard = keep.unsqueeze(2), hard.unsqueeze(2)
         if keep.dtype == torch.bool or not x.is_floating_point():
-            return _select(hard, x, fill)
+            return select(hard, x, fill)
         if self._finite:
             return _blend(x, fill, keep)
         # There is nothing between a number and NaN, so such elements switch instead.
         blended = _blend(x.nan_to_num(0, 0, 0), fill.nan_to_num(0, 0, 0), keep)
-        return torch.where(x.isfinite() & fill.isfinite(), blended, _select(hard, x, fill))
+        return torch.where(x.isfinite() & fill.isfinite(), blended, select(hard, x, fill))
+
+    @property
+    def population(self) -> int | None:
+        """The number of equally likely draws, if finite."""
+        return 1 if isinstance(self.fill, Tensor) else self.fill.population
+
+    def kept_values(self, examples: Tensor, draws: Tensor | None) -> Tensor:
+        """``(E, draws or 1, ...)``: what a kept feature holds."""
+        return self.inputs[examples].unsqueeze(1)
 
     def emptied(self, examples: Tensor, generator: torch.Generator) -> Tensor:
         """Return the examples with every feature removed, by one draw if the fill is sampled."""
@@ -86,7 +95,7 @@ class Removal:
         return cast_like(draws, self.inputs, "reference").to(self.inputs.device)
 
 
-def _select(keep: Tensor, x: Tensor, fill: Tensor) -> Tensor:
+def select(keep: Tensor, x: Tensor, fill: Tensor) -> Tensor:
     """``torch.where`` on the values' bits: as exact, and several times faster on a CPU."""
     bits = _INTEGERS[x.element_size()]
     return (keep * (x.view(bits) ^ fill.view(bits))).bitwise_xor_(fill.view(bits)).view(x.dtype)

@@ -10,11 +10,10 @@ from torch import Tensor
 
 from captum_suffnec.core.arguments import TensorOrTuple, Tensors, align, per_input
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.objective import Constraint
+from captum_suffnec.core.objective import DEFAULT_SIZE, Constraint
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.ranking import rank_features
 
-_DEFAULT_SIZE = 0.1
 _SATURATED_SHARE = 0.01
 
 
@@ -36,7 +35,7 @@ def open_sets(
     With ``split_features``, a bool set may hold part of a group or of a pixel's channels.
     """
     _check_cut(size, threshold, normalize)
-    constraint = Constraint(_DEFAULT_SIZE if size is None else size)
+    constraint = Constraint(DEFAULT_SIZE if size is None else size)
     given = attributions if isinstance(attributions, tuple) else (attributions,)
     if not all(hasattr(part, "dtype") for part in given):
         raise TypeError(

@@ -47,7 +47,7 @@ class AreaMask(Relaxation):
     def __init__(self, task: Task, steps: int, learning_rate: float) -> None:
         super().__init__(task, steps)
         game, examples = self.game, self.examples
-        self.log_odds = game.readout.is_probability and game.distance.function is None
+        self.log_odds = game.is_probability and game.distance.function is None
         self._pyramid = Pyramid(game.features.grids, examples.device)
         self.parameters = self._pyramid.noisy.new_zeros(len(examples), self._pyramid.count)
         self._average = self.parameters.clone()

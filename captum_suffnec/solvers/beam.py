@@ -99,7 +99,7 @@ class Beam(Solver):
         weights = [(objective.alpha, 1 - objective.alpha)[side] for side in sides]
         own = game.everyone[example : example + 1]
         goals = None
-        if game.readout.is_probability and is_signed(game):
+        if game.is_probability and is_signed(game):
             goals = side_goals(game, own, sides).flatten().tolist()
         guide = Guide(weights, goals) if self.guided else None
         (allowed,) = from_rows(objective.allowed[own])

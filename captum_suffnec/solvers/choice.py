@@ -44,7 +44,7 @@ def read_solver(solver: Any) -> Solver | None:
 def choose_solvers(game: Game, objective: Objective, examples: Tensor) -> dict[Solver, Tensor]:
     """Split the examples among solvers. A choice depends on its own example's size alone."""
     counts = objective.allowed[examples].sum(1).tolist()
-    gradients = cache(lambda: probe_gradients(game, examples[:1], tuned=True))
+    gradients = cache(lambda: probe_gradients(game.plain, examples[:1], tuned=True))
     choose = cache(lambda n, most: _choose(game, objective, n, most, gradients))
     groups: dict[Solver, list[int]] = {}
     for example, n, most in zip(
@@ -57,8 +57,9 @@ def choose_solvers(game: Game, objective: Objective, examples: Tensor) -> dict[S
 def _choose(
     game: Game, objective: Objective, n: int, most: int, gradients: Callable[[], Gradients]
 ) -> Solver:
-    cost = game.profile.row_cost * game.n_draws
-    affordable = min(_ROWS // game.n_draws, _ACTIVATIONS // cost)
+    rows = game.n_draws * game.rows_per_draw
+    cost = game.profile.row_cost * rows
+    affordable = min(_ROWS // rows, _ACTIVATIONS // cost)
     # Under a tolerance the size is unknown; a quarter of the features is typical.
     beam_sets = 4 * n * (most if objective.tolerance is None else (n + 3) // 4)
     if count_subsets(n, most) <= min(max(affordable, beam_sets), _ROWS) and (

@@ -13,8 +13,6 @@ from captum_suffnec.core.game import Game, check_finite
 from captum_suffnec.core.objective import Objective, side_goals, side_masks
 from captum_suffnec.solvers.replay import repeat_step
 
-# Reference draws averaged in one step. Steps take turns through the search's draws.
-DRAWS_PER_STEP = 8
 _NOISE_OFFSETS = 2**14
 
 
@@ -75,7 +73,8 @@ def descend(
 ) -> None:
     """Run all steps, each one batch of examples, draws and sides."""
     game, examples, sides = relaxation.game, relaxation.examples, relaxation.objective.sides
-    turn = torch.arange(min(DRAWS_PER_STEP, game.n_draws), device=examples.device)
+    # Steps take turns through the search's draws.
+    turn = torch.arange(min(game.draws_per_step, game.n_draws), device=examples.device)
     poison = torch.zeros(len(examples), device=examples.device)
 
     def step() -> None:

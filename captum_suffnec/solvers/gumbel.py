@@ -14,7 +14,7 @@ from captum_suffnec.core.objective import Objective
 from captum_suffnec.core.ranking import rank_features
 from captum_suffnec.solvers.area import AreaMask
 from captum_suffnec.solvers.base import Advance, Solution, Solver
-from captum_suffnec.solvers.descent import DRAWS_PER_STEP, Relaxation, Task, descend
+from captum_suffnec.solvers.descent import Relaxation, Task, descend
 from captum_suffnec.solvers.gradients import probe_gradients
 from captum_suffnec.solvers.penalized import PenalizedMask
 from captum_suffnec.solvers.prefixes import best_prefix, smallest_prefix
@@ -40,7 +40,7 @@ class _GradientSolver(Solver):
     def solve(
         self, game: Game, objectives: Sequence[Objective], examples: Tensor, advance: Advance
     ) -> list[Solution]:
-        gradients = probe_gradients(game, examples[:1], self.tuned)
+        gradients = probe_gradients(game.plain, examples[:1], self.tuned)
         if gradients.path is None:
             raise ValueError(
                 f"solver='gumbel' needs gradients from the output to the inputs, and there are "
@@ -50,7 +50,8 @@ class _GradientSolver(Solver):
         solutions = []
         for objective in objectives:
             solutions.append(Solution.blank(len(examples), game))
-            rows = len(objective.sides) * self._masks_per_step * min(DRAWS_PER_STEP, game.n_draws)
+            masks = len(objective.sides) * self._masks_per_step
+            rows = masks * min(game.draws_per_step, game.n_draws) * game.rows_per_draw
             # Even chunks that each finish before the next begins, so memory ignores the batch.
             n_chunks = math.ceil(len(examples) / max(1, game.rows_per_pass // rows))
             step = math.ceil(len(examples) / n_chunks)

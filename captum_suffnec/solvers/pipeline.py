@@ -52,31 +52,44 @@ def find_sets(
     searched = ~trivial & (objectives[0].size > 0)
     if tolerance is not None:
         searched &= game.scale > tolerance  # else the empty set will do
-    examples, search = game.everyone[searched], game.at("search")
-    plan = {solver: examples} if solver else choose_solvers(search, objectives[0], examples)
-    plan = {chosen: group for chosen, group in plan.items() if len(group)}
-    solutions = [Solution.blank(len(searched), game) for _ in alphas]
-    with _progress(progress, len(examples)) as advance:
-        for chosen, group in plan.items():
-            parts = chosen.solve(search, objectives, group, advance)
-            for objective, solution, part in zip(objectives, solutions, parts, strict=True):
-                if tolerance is not None:
-                    grow_until_met(game.at("validation"), objective, part, group)
-                solution.put(group, part)
-    solvers = {example: chosen for chosen, group in plan.items() for example in group.tolist()}
+    search = game.at("search")
+    solutions, solvers = run_solvers(search, objectives, game.everyone[searched], solver, progress)
+    if tolerance is not None:
+        validation = game.at("validation")
+        for objective, solution in zip(objectives, solutions, strict=True):
+            grow_until_met(validation, objective, solution, game.everyone[searched])
     return [
-        _report(game, objective, solution, solvers, trivial.tolist(), search.exact)
+        report(game, objective, solution, solvers, trivial.tolist(), search.exact)
         for objective, solution in zip(objectives, solutions, strict=True)
     ]
+
+
+def run_solvers(
+    game: Game,
+    objectives: Sequence[Objective],
+    examples: Tensor,
+    solver: Solver | None,
+    progress: str | None,
+) -> tuple[list[Solution], dict[int, Solver]]:
+    """Return each objective's sets, empty outside ``examples``, and each example's solver."""
+    plan = {solver: examples} if solver else choose_solvers(game, objectives[0], examples)
+    plan = {chosen: group for chosen, group in plan.items() if len(group)}
+    solutions = [Solution.blank(len(game.everyone), game) for _ in objectives]
+    with _progress(progress, len(examples)) as advance:
+        for chosen, group in plan.items():
+            parts = chosen.solve(game, objectives, group, advance)
+            for solution, part in zip(solutions, parts, strict=True):
+                solution.put(group, part)
+    return solutions, {one: chosen for chosen, group in plan.items() for one in group.tolist()}
 
 
 def _is_trivial(game: Game, constraint: Constraint) -> Tensor:
     noise = game.rounding(game.model.epsilon).fmax(2 * scale_stderr(game))
     trivial = game.scale <= noise.clamp_min(constraint.atol or 0.0)
-    return trivial | (game.scale < _TRIVIAL_PROBABILITY) if game.readout.is_probability else trivial
+    return trivial | (game.scale < _TRIVIAL_PROBABILITY) if game.is_probability else trivial
 
 
-def _report(
+def report(
     game: Game,
     objective: Objective,
     solution: Solution,
@@ -84,6 +97,7 @@ def _report(
     trivial: list[bool],
     exact: bool,
 ) -> Outcome:
+    """Measure the sets on the reporting draws, and give each its status."""
     measured = measure(game, solution.sets, game.everyone)
     limit = torch.inf if objective.tolerance is None else objective.tolerance
     unmet = (weigh(measured.gaps, objective.alpha) > limit).tolist()

@@ -94,14 +94,14 @@ def _bisect(game: Game, objective: Objective, draft: Solution, examples: Tensor)
 
 
 def grow_until_met(game: Game, objective: Objective, solution: Solution, examples: Tensor) -> None:
-    """Extend each set along its ranking until it meets the tolerance on these draws."""
+    """Extend these examples' sets, within the whole batch's solution, until they pass."""
     assert objective.tolerance is not None
-    most, size = objective.size[examples], solution.size
-    pending = (size < most).nonzero().squeeze(1)
+    most, size = objective.size, solution.size
+    pending = examples[(size < most)[examples]]
     growth = 0.01
     while len(pending):
-        measured = measure(game, solution.sets[pending], examples[pending], objective.sides)
-        tolerance = objective.tolerance[examples[pending]]
+        measured = measure(game, solution.sets[pending], pending, objective.sides)
+        tolerance = objective.tolerance[pending]
         # Leave room for the noise of these draws and of the reporting ones.
         margin = (3 * weigh(measured.stderr, objective.alpha)).nan_to_num().minimum(tolerance * 0.7)
         pending = pending[weigh(measured.gaps, objective.alpha) + margin > tolerance]

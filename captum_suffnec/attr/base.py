@@ -1,0 +1,89 @@
+"""What all the attribution classes share."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from captum.attr import Attribution
+from captum.log import log_usage
+from torch import nn
+
+from captum_suffnec.core.arguments import TensorOrTuple
+from captum_suffnec.core.distance import DistanceFunction
+from captum_suffnec.core.explanation import Explanation
+from captum_suffnec.core.readout import Activation, check_activation
+
+_WARNINGS = {
+    "trivial": "the baseline alone gives the same prediction, so the attributions are zero. "
+    "Check the target, or choose other baselines.",
+    "unmet": "the set misses the tolerance on fresh draws. Raise n_samples or the tolerance.",
+    "sparse": "fewer than 10 samples are near the input. Pass more samples, or closer ones, or "
+    "leave samples out to use noisy copies of the input.",
+}
+
+
+def warn_about(statuses: list[str], stacklevel: int) -> None:
+    """Say what a bare tensor cannot show."""
+    for status, meaning in _WARNINGS.items():
+        examples = [index for index, one in enumerate(statuses) if one == status]
+        if examples:
+            shown = ", ".join(map(str, examples[:10])) + (", ..." if examples[10:] else "")
+            message = f"Status {status!r} for example {shown}: {meaning}"
+            warnings.warn(message, stacklevel=stacklevel + 1)
+
+
+class SetAttribution(Attribution, ABC):
+    """A Captum attribution whose values rank the features around one chosen set."""
+
+    def __init__(
+        self,
+        forward_func: Callable[..., Any],
+        *,
+        activation: Activation = None,
+        distance: DistanceFunction | None = None,
+        layer: nn.Module | None = None,
+    ) -> None:
+        super().__init__(forward_func)
+        check_activation(activation)
+        self.activation, self.distance, self.layer = activation, distance, layer
+
+    @log_usage()
+    def attribute(
+        self,
+        inputs: TensorOrTuple,
+        baselines: Any = None,
+        target: Any = None,
+        additional_forward_args: Any = None,
+        feature_mask: Any = None,
+        **options: Any,
+    ) -> TensorOrTuple:
+        """Return the ``attributions`` of :meth:`explain`, which takes the same arguments.
+
+        Returns:
+            Float tensors shaped like the inputs, in [0, 1]. They rank the features, and
+            exceed 0.5 exactly on the chosen set.
+        """
+        result = self.explain(
+            inputs, baselines, target, additional_forward_args, feature_mask, **options
+        )
+        warn_about(result.status, stacklevel=3)
+        return result.attributions
+
+    @abstractmethod
+    def explain(
+        self,
+        inputs: TensorOrTuple,
+        baselines: Any = None,
+        target: Any = None,
+        additional_forward_args: Any = None,
+        feature_mask: Any = None,
+    ) -> Explanation:
+        """Find each example's set, and verify it on the model."""
+
+    @property
+    def _model_options(self) -> dict[str, Any]:
+        return {"activation": self.activation, "distance": self.distance, "layer": self.layer}
+
+    def _gives_tuples(self, inputs: TensorOrTuple) -> bool:
+        return isinstance(inputs, tuple) and self.layer is None
