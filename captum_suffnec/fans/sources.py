@@ -48,9 +48,9 @@ class NoisyCopies(Source):
             raise ValueError(f"noise must be a number of 0 or more, got {noise!r}.")
         x = self.inputs
         normal = torch.randn(count, *x.shape[1:], generator=generator, dtype=torch.float32)
-        swaps = torch.special.ndtr(normal) < (_SWAP_CHANCE if noise is None else noise)
+        swaps = torch.special.ndtr(normal) < (_SWAP_CHANCE if noise is None else float(noise))
         self._swaps = swaps.to(x.device)
-        self._noise = normal.to(x.device) * (_NOISE if noise is None else noise)
+        self._noise = normal.to(x.device) * (_NOISE if noise is None else float(noise))
         flags = ((x == 0) | (x == 1)).reshape(len(x), math.prod(x.shape[1:])).all(1)
         self._discrete = (flags | (not x.is_floating_point())).view(-1, *[1] * x.dim())
         self._any_discrete = bool(self._discrete.any())
