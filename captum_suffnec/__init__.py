@@ -1,6 +1,7 @@
 """Small, verified sets of sufficient and necessary features, for Captum."""
 
 from captum_suffnec import metrics, references, solvers, text, visualization
+from captum_suffnec.adapters import quantus_explain
 from captum_suffnec.attr import (
     FANSAttribution,
     FANSExplanation,
@@ -21,6 +22,7 @@ __all__ = [
     "SufficientMask",
     "UnifiedMask",
     "metrics",
+    "quantus_explain",
     "references",
     "solvers",
     "text",

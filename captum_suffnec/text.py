@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import torch
@@ -13,6 +14,7 @@ from captum_suffnec.core.model import Model, borrowed
 from captum_suffnec.core.readout import Activation
 from captum_suffnec.solvers import Gumbel, PenalizedGumbel
 from captum_suffnec.visualization import HighlightedText
+from captum_suffnec.visualization.highlight import html_table
 
 __all__ = ["TextExplanation", "explain"]
 
@@ -30,13 +32,20 @@ class TextExplanation(Explanation):
         input_ids: The padded token ids.
         target: The class explained for each text.
         labels: Those classes' names.
-        highlights: Each text with its set marked.
+        texts: The strings.
+        spans: The ``[start, stop]`` characters of each text's set.
     """
 
     input_ids: Tensor
     target: Tensor
     labels: list[str]
-    highlights: list[HighlightedText]
+    texts: list[str]
+    spans: list[list[list[int]]]
+
+    @cached_property
+    def highlights(self) -> list[HighlightedText]:
+        """Each text with its set marked."""
+        return list(map(HighlightedText, self.texts, self.spans))
 
     def _cells(self, i: int) -> dict[str, str]:
         cells = super()._cells(i)
@@ -45,13 +54,8 @@ class TextExplanation(Explanation):
         return cells | {"label": label, "text": " ".join(repr(self.highlights[i]).split())}
 
     def _repr_html_(self) -> str:
-        rows = []
-        for i, highlight in enumerate(self.highlights):
-            cells = self._cells(i)
-            shown = [HighlightedText(cells[key], ()).to_html() for key in cells if key != "text"]
-            rows.append("<td>" + "</td><td>".join([*shown, highlight.to_html()]) + "</td>")
-        header = "<th>" + "</th><th>".join(self._cells(0)) + "</th>"
-        return "<table><tr>" + "</tr><tr>".join([header, *rows]) + "</tr></table>"
+        rows = enumerate(self.highlights)
+        return html_table([self._cells(i) | {"text": highlight} for i, highlight in rows])
 
 
 def explain(
@@ -262,7 +266,8 @@ def _annotate(
         input_ids=batch.ids,
         target=classes,
         labels=[labels.get(index, str(index)) for index in classes.tolist()],
-        highlights=list(map(HighlightedText, texts, chosen)),
+        texts=texts,
+        spans=[list(map(list, own)) for own in chosen],
     )
 
 

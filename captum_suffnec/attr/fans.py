@@ -12,16 +12,14 @@ from captum_suffnec.core.arguments import TensorOrTuple, check_count
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.objective import DEFAULT_SIZE, Constraint
 from captum_suffnec.core.problem import open_game
-from captum_suffnec.fans.dual_stage import DualStageTest
+from captum_suffnec.core.selection import open_sets
+from captum_suffnec.fans.dual_stage import DualStageTest, take_pool_options
 from captum_suffnec.fans.gains import mean_gains
 from captum_suffnec.fans.score import FANSScore
 from captum_suffnec.fans.score_game import ScoreGame
-from captum_suffnec.metrics.selection import open_sets
 from captum_suffnec.solvers import Solver
 from captum_suffnec.solvers.choice import read_solver
 from captum_suffnec.solvers.pipeline import report, run_solvers
-
-_POOL_OPTIONS = ("samples", "noise", "radius", "threshold", "resample_size")
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -74,7 +72,7 @@ class FANSAttribution(SetAttribution):
         if "atol" in options or "rtol" in options:
             raise ValueError("FANS takes a size, not atol or rtol: the full set always scores 1.")
         constraint, chosen = Constraint(DEFAULT_SIZE if size is None else size), read_solver(solver)
-        pool = _take_pool_options(options)
+        pool = take_pool_options(options)
         options |= {"baselines": baselines, "target": target, "feature_mask": feature_mask}
         options |= {"additional_forward_args": additional_forward_args, **self._model_options}
         with open_game(self.forward_func, inputs, **options) as game:
@@ -105,7 +103,7 @@ class FANSAttribution(SetAttribution):
         parts = subset if isinstance(subset, tuple) else (subset,)
         if any(str(getattr(part, "dtype", "")) not in ("torch.bool", "bool") for part in parts):
             raise TypeError("subset must be a bool tensor, such as attributions > 0.5.")
-        pool = _take_pool_options(options)
+        pool = take_pool_options(options)
         options |= self._model_options
         with open_sets(self.forward_func, inputs, subset, **options) as (game, sets):
             verdict = DualStageTest(game, **pool).score(sets)
@@ -125,14 +123,10 @@ class FANSAttribution(SetAttribution):
             **options: As for :meth:`score`.
         """
         check_count(n_sets, "n_sets")
-        pool = _take_pool_options(options)
+        pool = take_pool_options(options)
         with open_game(self.forward_func, inputs, **self._model_options, **options) as game:
             gains = mean_gains(DualStageTest(game, **pool), n_sets)
             parts = game.features.to_inputs(gains)
         sparse = torch.isnan(gains).any(1).tolist()
         warn_about(["sparse" if flag else "found" for flag in sparse], stacklevel=2)
         return parts if self._gives_tuples(inputs) else parts[0]
-
-
-def _take_pool_options(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: options.pop(name) for name in _POOL_OPTIONS if name in options}

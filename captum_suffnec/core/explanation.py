@@ -1,11 +1,14 @@
 """The result of ``explain``."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from os import PathLike
+from pathlib import Path
 
 from torch import Tensor
 
 from captum_suffnec.core.arguments import TensorOrTuple
+from captum_suffnec.core.storage import load_fields, save_fields
 
 _PRINTED_EXAMPLES = 10
 _PRINTED_NAMES = 8
@@ -67,6 +70,21 @@ class Explanation:
     def unified_gap(self) -> Tensor:
         """``alpha * sufficiency_gap + (1 - alpha) * necessity_gap``."""
         return self.alpha * self.sufficiency_gap + (1 - self.alpha) * self.necessity_gap
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a versioned ``.npz`` archive, atomically and without pickle."""
+        values = {one.name: getattr(self, one.name) for one in fields(self)}
+        save_fields(Path(path), type(self).__name__, values)
+
+    @staticmethod
+    def load(path: str | PathLike[str]) -> "Explanation":
+        """Read what :meth:`save` wrote, as the same class, on the CPU."""
+        kind, values = load_fields(Path(path))
+        known: list[type[Explanation]] = [Explanation, *Explanation.__subclasses__()]
+        classes = {cls.__name__: cls for cls in known}
+        if kind not in classes:
+            raise ValueError(f"{path} holds a {kind}: import the module that defines it first.")
+        return classes[kind](**values)
 
     def __len__(self) -> int:
         return len(self.status)

@@ -43,7 +43,9 @@ class Features:
         groups: tuple[Tensor | None, ...],
         fixed: tuple[Tensor | None, ...],
         dims: list[tuple[tuple[int, ...], tuple[int, ...]]],
+        per_token: bool,
     ) -> None:
+        self.smooth_dims, self.per_token = [smooth for _, smooth in dims], per_token
         self._inputs, self._fixed = inputs, fixed
         indices, n_groups = _number_groups(groups)
         self.grouped = n_groups > 0
@@ -61,6 +63,11 @@ class Features:
         self.available = self._n_elements > 0
         if self.count == 0:
             raise ValueError("inputs has no elements, so there are no features to choose from.")
+
+    def elementwise(self) -> "Features":
+        """Return features that are single elements."""
+        dims: list[Any] = [((), smooth) for smooth in self.smooth_dims]
+        return Features(self._inputs, (None,) * len(dims), self._fixed, dims, self.per_token)
 
     def expand(self, values: Tensor, examples: Tensor) -> Tensors:
         """Spread ``(E or 1, M, count)`` to tensors that broadcast to ``(E, M, *shape)``."""

@@ -101,6 +101,10 @@ class Game:
         other = replace(self, stage=stage)
         return self if self.exact and other.exact else other
 
+    def elementwise(self) -> "Game":
+        """Return the game on single elements, for sets that need not follow the groups."""
+        return replace(self, features=self.features.elementwise())
+
     def generator(self, stream: str) -> torch.Generator:
         """Return a private CPU generator; each seed and stream has its own sequence."""
         entropy = np.random.SeedSequence([self.seed % 2**64, _STREAMS.index(stream)])

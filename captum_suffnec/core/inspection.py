@@ -27,7 +27,7 @@ _OPAQUE_COST = 32
 class Profile:
     """The modules that ran for one row, and the number of values that they produced."""
 
-    modules: set[nn.Module] = field(default_factory=set)
+    modules: dict[nn.Module, None] = field(default_factory=dict)  # in the order of their calls
     row_cost: int = 0
 
     @property
@@ -70,7 +70,7 @@ def watch_modules() -> Iterator[Profile]:
 
     def after(module: nn.Module, _args: Any, output: Any) -> None:
         if threading.get_ident() == thread:
-            profile.modules.add(module)
+            profile.modules[module] = None
             output = output[0] if isinstance(output, tuple) and output else output
             if isinstance(output, Tensor) and not output.is_nested and not any(module.children()):
                 profile.row_cost += output.numel()

@@ -67,9 +67,9 @@ def _as_tensor(output: Any) -> Tensor:
 
 
 @contextmanager
-def borrowed(forward_func: Callable[..., Any], device: torch.device) -> Iterator[None]:
+def borrowed(forward_func: Any, device: torch.device) -> Iterator[None]:
     """Put the model in eval mode; then restore its modes and the global random state."""
-    root = _owner(forward_func)
+    root = owner_of(forward_func)
     modes = [] if root is None else [(module, module.training) for module in root.modules()]
     training = root is not None and any(mode for _, mode in modes)
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
@@ -84,7 +84,8 @@ def borrowed(forward_func: Callable[..., Any], device: torch.device) -> Iterator
                     module.training = mode
 
 
-def _owner(forward_func: Callable[..., Any]) -> nn.Module | None:
+def owner_of(forward_func: Any) -> nn.Module | None:
+    """Return the module behind a module, a bound method or a partial of either."""
     while isinstance(forward_func, partial):
         forward_func = forward_func.func
     owner = getattr(forward_func, "__self__", forward_func)

@@ -38,12 +38,10 @@ def open_game(
     smooth_dims: Any = None,
     internal_batch_size: int | None = None,
     seed: int = 0,
-    elementwise: bool = False,
 ) -> Iterator[Game]:
     """Borrow the model and yield its game, with gradients off.
 
-    The keywords are those of ``UnifiedMask`` and its ``explain``. ``elementwise`` makes
-    every element a feature, for measuring a set that need not follow the groups.
+    The keywords are those of ``UnifiedMask`` and its ``explain``.
     """
     tensors = format_inputs(inputs)
     _check_numbers(n_samples, internal_batch_size, seed)
@@ -62,9 +60,7 @@ def open_game(
             dims = format_dims(shared_dims, smooth_dims, tensors, per_token)
         groups = format_whole_numbers(feature_mask, tensors, "feature_mask", per_token)
         held = format_whole_numbers(fixed, tensors, "fixed", per_token)
-        if elementwise:
-            groups, dims = (None,) * len(tensors), [((), ())] * len(tensors)
-        features = Features(tensors, groups, held, dims)
+        features = Features(tensors, groups, held, dims, per_token)
         removals = tuple(map(Removal, tensors, fills, held))
         yield _start(
             model, readout, distance, features, removals, internal_batch_size, n_samples, int(seed)

@@ -38,6 +38,12 @@ class Readout:
         columns = self._each[examples].repeat_interleave(len(output) // len(examples), 0)
         return activated[(torch.arange(len(output), device=output.device), *columns.unbind(1))]
 
+    def differs(self, examples: Tensor, others: Tensor) -> Tensor:
+        """Whether these examples have other targets than those."""
+        if self._each is None:
+            return torch.zeros_like(examples, dtype=torch.bool)
+        return (self._each[examples] != self._each[others]).any(1)
+
     def check(self, output: Tensor) -> None:
         """Refuse an activation or a target that does not fit this output."""
         if self._activation == "softmax" and (output.dim() != 2 or output.shape[1] < 2):

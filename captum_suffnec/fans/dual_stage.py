@@ -192,6 +192,12 @@ class DualStageTest:
         return replace(part.take(places.flatten(1)), weights=weights.to(total))
 
 
+def take_pool_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Remove the test's own keywords from ``options``, and return them."""
+    names = ("samples", "noise", "radius", "threshold", "resample_size")
+    return {name: options.pop(name) for name in names if name in options}
+
+
 def _in_blocks(
     function: Callable[[Tensor, Tensor], tuple[Tensor, ...]],
     part: Part,

@@ -8,7 +8,7 @@ from torch import Tensor
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.measurement import measure
 from captum_suffnec.core.objective import check_alpha, weigh, weighted_sides
-from captum_suffnec.metrics.selection import open_sets
+from captum_suffnec.core.selection import open_sets
 
 
 def unified_gap(

@@ -8,7 +8,7 @@ from torch import Tensor
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.measurement import measure
 from captum_suffnec.core.objective import KEPT, REMOVED, weigh
-from captum_suffnec.metrics.selection import open_sets
+from captum_suffnec.core.selection import open_sets
 
 
 class TwoPlayerShapley(NamedTuple):

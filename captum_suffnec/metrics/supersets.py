@@ -10,7 +10,7 @@ from torch import Tensor
 from captum_suffnec.core.arguments import TensorOrTuple, check_count
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import Constraint
-from captum_suffnec.metrics.selection import open_sets
+from captum_suffnec.core.selection import open_sets
 
 _ELEMENTS_PER_BLOCK = 2**22
 

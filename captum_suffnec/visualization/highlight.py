@@ -3,7 +3,7 @@
 import html
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -17,7 +17,7 @@ class HighlightedText:
     """
 
     text: str
-    spans: Sequence[tuple[int, int]]
+    spans: Sequence[Sequence[int]]
 
     def to_html(self) -> str:
         marked = self._render(html.escape, "<mark>", "</mark>")
@@ -39,13 +39,25 @@ class HighlightedText:
 
     def _render(self, escape: Callable[[str], str], opening: str, closing: str) -> str:
         parts, done = [], 0
-        for start, stop in sorted(self.spans):
+        for start, stop in sorted(map(tuple, self.spans)):
             start = max(start, done)  # the byte tokens of one character share a span
             if start < stop:
                 marked = escape(self.text[start:stop])
                 parts += [escape(self.text[done:start]), opening, marked, closing]
                 done = stop
         return "".join([*parts, escape(self.text[done:])])
+
+
+def html_table(rows: Sequence[Mapping[str, "str | HighlightedText"]]) -> str:
+    """Lay out rows that have equal keys under those keys. Strings stay text."""
+
+    def cell(value: str | HighlightedText, tag: str) -> str:
+        shown = value if isinstance(value, HighlightedText) else HighlightedText(value, ())
+        return f"<{tag}>{shown.to_html()}</{tag}>"
+
+    lines = ["".join(cell(key, "th") for key in rows[0])]
+    lines += ["".join(cell(value, "td") for value in row.values()) for row in rows]
+    return "<table><tr>" + "</tr><tr>".join(lines) + "</tr></table>"
 
 
 def _printable(text: str) -> str:

@@ -60,7 +60,7 @@ def _panels(
     x, mask, _ = one_example(explanation, inputs, index)
     assert isinstance(explanation.baselines, Tensor)
     fill = explanation.baselines[index].cpu().double()
-    x, mask, fill = map(_channels_last, (x, mask, fill))
+    x, mask, fill = map(channels_last, (x, mask, fill))
     if mean is None and std is None:
         known = x[x.isfinite()]
         low, high = float(known.min()), float(known.max())
@@ -76,7 +76,7 @@ def _panels(
     return [dimmed, rgb(x.where(mask, fill)), rgb(x.where(~mask, fill))], mask.any(-1)
 
 
-def _channels_last(image: Tensor) -> Tensor:
+def channels_last(image: Tensor) -> Tensor:
     if image.dim() == 2:
         return image.unsqueeze(-1)
     if image.dim() != 3:

@@ -36,33 +36,45 @@ def open_sets(
     """
     _check_cut(size, threshold, normalize)
     constraint = Constraint(DEFAULT_SIZE if size is None else size)
+    parts = read_attributions(attributions)
+    is_set = all(part.dtype == torch.bool for part in parts)
+    with open_game(forward_func, inputs, **problem) as game:
+        game = game.elementwise() if is_set and split_features else game
+        scores, available = feature_scores(game, parts, absolute), game.features.available
+        if is_set and ((scores > 0) & (scores < 1)).any():
+            raise ValueError(
+                "attributions holds part of a feature. Pass the feature_mask and "
+                "shared_dims that the set was made with."
+            )
+        if is_set:
+            yield game, scores > 0
+        elif threshold is None:
+            most = constraint.most_features(available.sum(1))
+            yield game, ranked(game, scores) < most.unsqueeze(1)
+        else:
+            yield game, ((normalized(scores) if normalize else scores) > threshold) & available
+
+
+def read_attributions(attributions: Any) -> Tensors:
     given = attributions if isinstance(attributions, tuple) else (attributions,)
     if not all(hasattr(part, "dtype") for part in given):
         raise TypeError(
             "attributions must be a tensor or a tuple of tensors. "
             "For an Explanation, pass its .mask or its .attributions."
         )
-    parts = tuple(map(torch.as_tensor, given))
-    is_set = all(part.dtype == torch.bool for part in parts)
-    with open_game(forward_func, inputs, elementwise=is_set and split_features, **problem) as game:
-        scores = game.features.mean(_aligned(game, parts, problem.get("layer") is not None))
-        available = game.features.available
-        if not scores.where(available, 0).isfinite().all():
-            raise ValueError("attributions has NaN or infinite values, which cannot be ranked.")
-        if is_set:
-            if ((scores > 0) & (scores < 1)).any():
-                raise ValueError(
-                    "attributions holds part of a feature. Pass the feature_mask and "
-                    "shared_dims that the set was made with."
-                )
-            yield game, scores > 0
-            return
-        scores = scores.abs() if absolute else scores
-        if threshold is None:
-            ranks = rank_features(scores, available, game.generator("ties"))
-            yield game, ranks < constraint.most_features(available.sum(1)).unsqueeze(1)
-        else:
-            yield game, ((_normalized(scores) if normalize else scores) > threshold) & available
+    return tuple(map(torch.as_tensor, given))
+
+
+def feature_scores(game: Game, attributions: Any, absolute: bool) -> Tensor:
+    """Return ``(B, features)`` means over each feature's elements."""
+    scores = game.features.mean(_aligned(game, read_attributions(attributions)))
+    if not scores.isfinite().all():
+        raise ValueError("attributions has NaN or infinite values, which cannot be ranked.")
+    return scores.abs() if absolute else scores
+
+
+def ranked(game: Game, scores: Tensor) -> Tensor:
+    return rank_features(scores, game.features.available, game.generator("ties"))
 
 
 def _check_cut(size: Any, threshold: Any, normalize: bool) -> None:
@@ -74,7 +86,7 @@ def _check_cut(size: Any, threshold: Any, normalize: bool) -> None:
         raise ValueError("normalize=True only sets the scale of threshold: pass one too.")
 
 
-def _aligned(game: Game, parts: Tensors, per_token: bool) -> Tensors:
+def _aligned(game: Game, parts: Tensors) -> Tensors:
     aligned = []
     entries = per_input(parts, len(game.removals), "attributions")
     for part, removal in zip(entries, game.removals, strict=True):
@@ -82,11 +94,11 @@ def _aligned(game: Game, parts: Tensors, per_token: bool) -> Tensors:
         # Broadcast from the right, a (B, H, W) map would put its examples on the channels.
         if x.dim() >= 4 and part.shape == (len(x), *x.shape[2:]):
             part = part.unsqueeze(1)
-        aligned.append(align(part, x, "attributions", per_token))
+        aligned.append(align(part, x, "attributions", game.features.per_token))
     return tuple(aligned)
 
 
-def _normalized(scores: Tensor) -> Tensor:
+def normalized(scores: Tensor) -> Tensor:
     """Scale so that the top 1% of each example's non-zero scores reach 1."""
     count = ((scores != 0).sum(1, keepdim=True) * _SATURATED_SHARE).ceil().long().clamp_min(1)
     count = count.minimum((scores > 0).sum(1, keepdim=True).clamp_min(1))

@@ -1,0 +1,72 @@
+"""Digests of settings, data and weights, equal in every process that has the same ones."""
+
+import hashlib
+import inspect
+from collections.abc import Iterator, Mapping
+from functools import partial
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+import torch
+from captum.attr import Attribution
+from torch import Tensor, nn
+
+_DEPTH = 6
+
+
+def fingerprint(value: Any) -> str:
+    digest = hashlib.sha256()
+    for piece in _pieces(value, _DEPTH):
+        digest.update(piece.encode(errors="backslashreplace") if isinstance(piece, str) else piece)
+        digest.update(b"\0")
+    return digest.hexdigest()
+
+
+def _pieces(value: Any, depth: int) -> Iterator[str | bytes]:
+    if isinstance(value, Tensor):
+        dense = value.dequantize() if value.is_quantized else value.detach().to_dense()
+        yield f"{value.dtype}{tuple(value.shape)}"
+        yield dense.cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes()
+    elif isinstance(value, np.ndarray) and value.dtype != object:
+        yield from (f"{value.dtype}{value.shape}", value.tobytes())
+    elif value is None or isinstance(value, str | bytes | int | float | slice | np.generic):
+        yield repr(value)
+    else:
+        yield type(value).__qualname__
+        for part in _parts(value) if depth else ():
+            yield from _pieces(part, depth - 1)
+
+
+def _parts(value: Any) -> list[Any]:
+    """What defines an object. Private attributes are left out, since they hold caches."""
+    if isinstance(value, nn.Module):
+        return list(value.state_dict().values())
+    if isinstance(value, Mapping):
+        return [part for key in sorted(value, key=str) for part in (key, value[key])]
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, MethodType):
+        return [value.__name__, value.__self__]
+    if isinstance(value, FunctionType):
+        return _function_parts(value)
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_names, value.co_consts]
+    public = getattr(value, "__dict__", {}).items()
+    return [{name: part for name, part in public if not name.startswith("_")}]
+
+
+def _function_parts(function: FunctionType) -> list[Any]:
+    """Its code, and the values that it refers to, less containers, which serve as state."""
+    seen = inspect.getclosurevars(function)
+    referred = {**seen.globals, **seen.nonlocals}
+    settings = {
+        name: value
+        for name, value in referred.items()
+        if isinstance(
+            value, str | int | float | tuple | Tensor | np.ndarray | nn.Module | Attribution
+        )
+    }
+    return [function.__code__, function.__defaults__, function.__kwdefaults__, settings]

@@ -1,0 +1,188 @@
+"""Captum objects, callables and ready tensors behind one call."""
+
+import inspect
+import random
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from captum.attr import Attribution, NoiseTunnel
+from torch import Tensor
+
+from captum_suffnec.attr.base import SetAttribution
+from captum_suffnec.core.arguments import Tensors, align, format_inputs, per_input
+from captum_suffnec.core.model import borrowed
+from captum_suffnec.core.selection import read_attributions
+from captum_suffnec.metrics.comparison.batches import Batch, take_rows
+
+CONTROL = "random"
+_LINEAR = {3: "linear", 4: "bilinear", 5: "trilinear"}
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A batch's attributions, zero where the method failed, and why it failed there."""
+
+    attributions: Tensors
+    errors: dict[int, str]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Method:
+    """``source`` is a Captum object, a callable, ready tensors, or None for the control."""
+
+    source: Any
+    keywords: dict[str, Any]
+
+    @property
+    def is_ready(self) -> bool:
+        return isinstance(self.source, Tensor | np.ndarray | tuple)
+
+    def attempt(self, batch: Batch, shared: dict[str, Any], seed: int) -> Attempt:
+        """Run on the batch; if that fails, on each example, so one fault costs one example."""
+        inputs, start = format_inputs(batch.arguments["inputs"]), time.perf_counter()
+        errors: dict[int, str] = {}
+        try:
+            parts = self._run(batch, shared, seed)
+        except Exception:
+            parts, errors = self._run_singly(batch, shared, seed)
+        flat = [part.reshape(len(part), part[0].numel()) for part in parts]
+        finite = torch.cat([one.isfinite() for one in flat], 1).all(1).tolist()  # waits for a GPU
+        seconds = time.perf_counter() - start
+        errors |= {
+            i: "the attributions are NaN or infinite" for i, ok in enumerate(finite) if not ok
+        }
+        clean = (
+            part.nan_to_num(0, 0, 0).expand_as(x) for part, x in zip(parts, inputs, strict=True)
+        )
+        return Attempt(tuple(clean), errors, seconds)
+
+    def _run_singly(
+        self, batch: Batch, shared: dict[str, Any], seed: int
+    ) -> tuple[Tensors, dict[int, str]]:
+        parts = tuple(
+            x.new_zeros(x.shape).float() for x in format_inputs(batch.arguments["inputs"])
+        )
+        errors = {}
+        for i in range(len(batch)):
+            own = take_rows(batch.arguments, slice(i, i + 1), len(batch))
+            try:
+                found = self._run(Batch(batch.index, batch.start + i, own), shared, seed)
+            except Exception as error:
+                errors[i] = f"{type(error).__name__}: {error}"[:300]
+                continue
+            for part, row in zip(parts, found, strict=True):
+                part[i] = row[0]
+        return parts, errors
+
+    def _run(self, batch: Batch, shared: dict[str, Any], seed: int) -> Tensors:
+        inputs = format_inputs(batch.arguments["inputs"])
+        inner = (
+            self.source.attribution_method if isinstance(self.source, NoiseTunnel) else self.source
+        )
+        model = getattr(inner, "forward_func", None)
+        with borrowed(model, inputs[0].device), _seeded(seed, batch.start):
+            found = read_attributions(self._attribute(batch, inputs, shared, inner))
+        pairs = zip(per_input(found, len(inputs), "attributions"), inputs, strict=True)
+        return tuple(_fit(part.detach().to(x.device), x) for part, x in pairs)
+
+    def _attribute(self, batch: Batch, inputs: Tensors, shared: dict[str, Any], inner: Any) -> Any:
+        if self.source is None:
+            return tuple(torch.rand(x.shape) for x in inputs)
+        if self.is_ready:
+            rows = slice(batch.start, batch.start + len(batch))
+            return tuple(part[rows] for part in read_attributions(self.source))
+        offered = {k: v for k, v in batch.arguments.items() if k != "inputs" and v is not None}
+        if isinstance(inner, SetAttribution):
+            own_cut = self.keywords.keys() & {"atol", "rtol"}
+            offered |= {k: v for k, v in shared.items() if not (own_cut and k == "size")}
+        else:
+            accepted = inspect.signature(getattr(inner, "attribute", inner)).parameters
+            takes_any = any(one.kind is one.VAR_KEYWORD for one in accepted.values())
+            offered = {
+                k: v for k, v in offered.items() if k in accepted or (takes_any and k == "target")
+            }
+        # Copies, since Captum sets requires_grad and a callable may work in place.
+        copies = tuple(x.clone() for x in inputs)
+        given = copies if isinstance(batch.arguments["inputs"], tuple) else copies[0]
+        with torch.enable_grad():
+            found = getattr(self.source, "attribute", self.source)(given, **offered | self.keywords)
+        return found
+
+
+def read_methods(methods: Any) -> dict[str, Method]:
+    """Return the methods by name, with the random control last."""
+    if isinstance(methods, list):
+        pairs = [(_default_name(entry), entry) for entry in methods]
+    elif isinstance(methods, Mapping):
+        pairs = [(str(name), entry) for name, entry in methods.items()]
+    else:
+        raise TypeError("methods must be a dict from names to methods, or a list of methods.")
+    names = [name for name, _ in pairs] + [CONTROL]
+    if len(set(names)) < len(names):
+        raise ValueError(
+            f"methods needs distinct names, other than {CONTROL!r}, and got {names[:-1]}. "
+            "Pass a dict to name them."
+        )
+    return {name: _read_method(name, entry) for name, entry in pairs} | {CONTROL: Method(None, {})}
+
+
+def _split(entry: Any) -> tuple[Any, dict[str, Any]]:
+    with_keywords = isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[1], Mapping)
+    return (entry[0], dict(entry[1])) if with_keywords else (entry, {})
+
+
+def _default_name(entry: Any) -> str:
+    source, _ = _split(entry)
+    return getattr(source, "__name__", type(source).__name__)
+
+
+def _read_method(name: str, entry: Any) -> Method:
+    method = Method(*_split(entry))
+    usable = method.is_ready or isinstance(method.source, Attribution) or callable(method.source)
+    if not usable or isinstance(method.source, type):
+        raise TypeError(
+            f"methods[{name!r}] must be a Captum object such as Saliency(model), a callable, "
+            "a pair of either with its keywords, or a tensor of attributions."
+        )
+    return method
+
+
+@contextmanager
+def _seeded(seed: int, start: int) -> Iterator[None]:
+    """Seed the global generators by the batch, so that no result depends on who ran what."""
+    state = int(np.random.SeedSequence([seed % 2**64, start]).generate_state(1)[0])
+    before = random.getstate(), np.random.get_state()
+    torch.default_generator.manual_seed(state)  # the caller restores torch's generators
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(state)
+    random.seed(state)
+    np.random.seed(state)
+    try:
+        yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])
+
+
+def _fit(scores: Tensor, x: Tensor) -> Tensor:
+    """Bring a layer's attributions to the input's shape."""
+    if scores.shape[:1] != x.shape[:1]:
+        raise ValueError(f"got attributions of shape {tuple(scores.shape)} for {len(x)} examples")
+    scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
+    if scores.shape[:-1] == x.shape:  # one embedding per token
+        return scores.sum(-1)
+    if x.dim() >= 4 and scores.dim() == x.dim() - 1:
+        scores = scores.unsqueeze(1)
+    broadcasts = all(a in (1, b) for a, b in zip(scores.shape, x.shape, strict=False))
+    if scores.dim() == x.dim() and x.dim() in _LINEAR and not broadcasts:
+        coarse = scores.sum(1, keepdim=True)
+        return torch.nn.functional.interpolate(coarse, x.shape[2:], mode=_LINEAR[x.dim()])
+    if scores.dim() != x.dim():
+        raise ValueError(f"attributions of shape {tuple(scores.shape)} do not fit {tuple(x.shape)}")
+    return align(scores, x, "attributions")

@@ -1,0 +1,62 @@
+"""The processes that share a run under torchrun."""
+
+import atexit
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from typing import Any, TypeVar
+
+import torch.distributed as dist
+
+T = TypeVar("T")
+# A worker with nothing left to do waits for the slowest.
+_PATIENCE = timedelta(days=30)
+
+
+@dataclass(frozen=True)
+class Workers:
+    """This process among all. It owns every batch whose index it contains."""
+
+    rank: int = 0
+    count: int = 1
+    group: Any = None
+
+    def __contains__(self, index: Any) -> bool:
+        return index % self.count == self.rank
+
+    def gather(self, own: T) -> list[T]:
+        if self.count == 1:
+            return [own]
+        everyones: list[Any] = [None] * self.count
+        dist.all_gather_object(everyones, own, self.group)
+        return everyones
+
+    def agree(self, check: Callable[[], object]) -> None:
+        """Raise on all workers if the check fails on any, so that none goes on alone."""
+        message = None
+        try:
+            check()
+        except ValueError as error:
+            message = str(error)
+        for failure in filter(None, self.gather(message)):
+            raise ValueError(failure)
+
+
+def join_workers() -> Workers:
+    """Use the script's process group, or start one if torchrun launched several processes."""
+    if not dist.is_available():
+        return Workers()
+    if not dist.is_initialized() and int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        dist.init_process_group("gloo")
+        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    if not dist.is_initialized():
+        return Workers()
+    return Workers(dist.get_rank(), dist.get_world_size(), _results_group(dist.group.WORLD))
+
+
+@cache
+def _results_group(_world: Any) -> Any:
+    # Results are small CPU objects, whichever backend the script uses for its GPUs.
+    return dist.new_group(backend="gloo", timeout=_PATIENCE)

@@ -1,0 +1,265 @@
+"""How the gaps and predictions change as more of a ranking is kept or removed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from captum_suffnec.core.arguments import TensorOrTuple
+from captum_suffnec.core.game import Game
+from captum_suffnec.core.objective import (
+    KEPT,
+    REMOVED,
+    Constraint,
+    check_alpha,
+    side_distances,
+    side_goals,
+    side_predictions,
+    weigh,
+    weighted_sides,
+)
+from captum_suffnec.core.problem import open_game
+from captum_suffnec.core.selection import feature_scores, normalized, ranked
+
+SIZES = tuple(step / 20 for step in range(21))
+THRESHOLDS = tuple(step / 10 for step in range(1, 10))
+_FLOOR = 1e-6  # keeps the logarithm of a perfect gap finite
+_SIZES_PER_ROUND = 32
+_MASK_ELEMENTS = 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class GapCurves:
+    """Both gaps at ``S`` cuts of a ranking. Every field is ``(B, S)``.
+
+    Attributes:
+        x: The axis of the cuts: the fraction of features, or the threshold.
+        fraction: The share of features in each set.
+        sufficiency: The sufficiency gap.
+        necessity: The necessity gap.
+    """
+
+    x: Tensor
+    fraction: Tensor
+    sufficiency: Tensor
+    necessity: Tensor
+
+    @property
+    def sufficiency_area(self) -> Tensor:
+        """``(B,)``: the area under the gap along ``x``. Lower is better."""
+        return torch.trapezoid(self.sufficiency, self.x)
+
+    @property
+    def necessity_area(self) -> Tensor:
+        return torch.trapezoid(self.necessity, self.x)
+
+    def negative_logs(self) -> tuple[Tensor, Tensor, Tensor]:
+        """-log of both gaps and of the fraction, as the paper plots them. Higher is better."""
+        suff, nec, size = (self.sufficiency, self.necessity, self.fraction)
+        return (
+            -suff.clamp_min(_FLOOR).log(),
+            -nec.clamp_min(_FLOOR).log(),
+            -size.clamp_min(_FLOOR).log(),
+        )
+
+
+class PredictionCurve(NamedTuple):
+    """``(B, S)`` fractions and predictions, and the ``(B,)`` area under them."""
+
+    fraction: Tensor
+    prediction: Tensor
+    area: Tensor
+
+
+def size_curves(
+    forward_func: Callable[..., Any],
+    inputs: TensorOrTuple,
+    attributions: TensorOrTuple,
+    *,
+    sizes: Sequence[int | float] = SIZES,
+    absolute: bool = False,
+    **problem: Any,
+) -> GapCurves:
+    """Return both gaps at each of the rising ``sizes``, by default 0, 5%, ..., 100%.
+
+    The other arguments are those of :func:`unified_gap`. All sizes share batches.
+    """
+    with open_game(forward_func, inputs, **problem) as game:
+        ranks = ranked(game, feature_scores(game, attributions, absolute))
+        counts = size_counts(game, sizes)
+        return gap_curves(game, counts, prefix_predictions(game, ranks, counts))
+
+
+def threshold_curves(
+    forward_func: Callable[..., Any],
+    inputs: TensorOrTuple,
+    attributions: TensorOrTuple,
+    *,
+    thresholds: Sequence[float] = THRESHOLDS,
+    absolute: bool = False,
+    **problem: Any,
+) -> GapCurves:
+    """Return both gaps above each threshold, on the scale where the top 1% of scores are 1.
+
+    This is section 7.3 of Bharti et al. The other arguments are those of :func:`unified_gap`.
+    """
+    with open_game(forward_func, inputs, **problem) as game:
+        scores = feature_scores(game, attributions, absolute)
+        counts = threshold_counts(scores, thresholds)
+        values = prefix_predictions(game, ranked(game, scores), counts)
+        return gap_curves(game, counts, values, thresholds)
+
+
+def insertion_curve(
+    forward_func: Callable[..., Any],
+    inputs: TensorOrTuple,
+    attributions: TensorOrTuple,
+    **options: Any,
+) -> PredictionCurve:
+    """Return the prediction as top features join the baseline. A higher area is better.
+
+    The arguments are those of :func:`size_curves`.
+    """
+    return _prediction_curve(forward_func, inputs, attributions, KEPT, **options)
+
+
+def deletion_curve(
+    forward_func: Callable[..., Any],
+    inputs: TensorOrTuple,
+    attributions: TensorOrTuple,
+    **options: Any,
+) -> PredictionCurve:
+    """Return the prediction as top features leave the input. A lower area is better.
+
+    The arguments are those of :func:`size_curves`.
+    """
+    return _prediction_curve(forward_func, inputs, attributions, REMOVED, **options)
+
+
+def _prediction_curve(
+    forward_func: Callable[..., Any],
+    inputs: TensorOrTuple,
+    attributions: TensorOrTuple,
+    side: int,
+    *,
+    sizes: Sequence[int | float] = SIZES,
+    absolute: bool = False,
+    **problem: Any,
+) -> PredictionCurve:
+    with open_game(forward_func, inputs, **problem) as game:
+        if game.distance.shape:
+            raise ValueError("This curve follows one output per example: pass target.")
+        ranks = ranked(game, feature_scores(game, attributions, absolute))
+        counts = size_counts(game, sizes)
+        values = prefix_predictions(game, ranks, counts, (side,))[:, :, 0, 0]
+    fraction = _fractions(game, counts)
+    return PredictionCurve(fraction, values, torch.trapezoid(values, fraction))
+
+
+def smallest_size(
+    forward_func: Callable[..., Any],
+    inputs: TensorOrTuple,
+    attributions: TensorOrTuple,
+    *,
+    alpha: float = 0.5,
+    atol: float | None = None,
+    rtol: float | None = None,
+    absolute: bool = False,
+    **problem: Any,
+) -> Tensor:
+    """Return the fewest top features whose unified gap meets the tolerance.
+
+    Every size up to 32 is tried. Beyond, sizes rise by 10% until one passes, and that last
+    step is searched in full or to a 32nd. ``atol`` and ``rtol`` are as for ``explain``.
+    """
+    alpha, constraint = check_alpha(alpha), Constraint(None, atol, rtol)
+    sides = weighted_sides(alpha)
+    with open_game(forward_func, inputs, **problem) as game:
+        objective = constraint.objective(game, alpha, game.features.available)
+        tolerance = objective.tolerance
+        assert tolerance is not None
+        ranks = ranked(game, feature_scores(game, attributions, absolute))
+        low, high = torch.full_like(objective.size, -1), objective.size.clone()
+
+        def narrow(counts: Tensor) -> None:
+            """Move ``high`` to the first of these rising sizes that passes."""
+            open_ = game.everyone[(high - low > 1) & (counts[:, 0] < high)]
+            if len(open_):
+                own = counts[open_].minimum(high[open_].unsqueeze(1))
+                gaps = _gaps(game, prefix_predictions(game, ranks, own, sides, open_), sides, open_)
+                passed = weigh(gaps, alpha) <= tolerance[open_].unsqueeze(1)
+                high[open_] = own.where(passed, high[open_].unsqueeze(1)).amin(1)
+                low[open_] = own.where(own < high[open_].unsqueeze(1), low[open_, None]).amax(1)
+
+        for rungs in _ladder(int(high.max())).to(high).split(_SIZES_PER_ROUND // 4):
+            narrow(rungs.expand(len(high), -1))
+        steps = torch.arange(1, _SIZES_PER_ROUND + 1).to(high)
+        narrow(low.unsqueeze(1) + -(-(high - low).unsqueeze(1) * steps // _SIZES_PER_ROUND))
+    return high
+
+
+def _ladder(most: int) -> Tensor:
+    rungs = [0]
+    while rungs[-1] < most:
+        rungs.append(rungs[-1] + (1 if rungs[-1] < _SIZES_PER_ROUND else rungs[-1] // 10))
+    return torch.tensor(rungs)
+
+
+def size_counts(game: Game, sizes: Sequence[int | float]) -> Tensor:
+    """``(B, S)`` numbers of features."""
+    total = game.features.available.sum(1)
+    sizes = sizes.tolist() if hasattr(sizes, "tolist") else sizes
+    columns = [0 * total if size == 0 else Constraint(size).most_features(total) for size in sizes]
+    if not columns or (torch.stack(columns, 1).diff() < 0).any():
+        raise ValueError(f"sizes must rise, got {sizes}. The int 1 is one feature; 1.0 is all.")
+    return torch.stack(columns, 1)
+
+
+def threshold_counts(scores: Tensor, thresholds: Sequence[float]) -> Tensor:
+    """``(B, S)`` numbers of features above each threshold."""
+    cuts = list(map(float, thresholds))
+    if not cuts or cuts != sorted(cuts) or not 0 <= cuts[0] <= cuts[-1] <= 1:
+        raise ValueError(f"thresholds must rise within [0, 1], got {thresholds}.")
+    scaled = normalized(scores)
+    return torch.stack([(scaled > cut).sum(1) for cut in cuts], 1)
+
+
+def prefix_predictions(
+    game: Game,
+    ranks: Tensor,
+    counts: Tensor,
+    sides: tuple[int, ...] = (KEPT, REMOVED),
+    examples: Tensor | None = None,
+) -> Tensor:
+    """``(E, S, sides, K)`` predictions. Repeated, empty and full sets cost no pass."""
+    examples = game.everyone if examples is None else examples
+    distinct, inverse = counts.unique(dim=1, return_inverse=True)
+    full = distinct == game.features.available[examples].sum(1, keepdim=True)
+    goals = side_goals(game, examples, sides).unsqueeze(1)
+    nothing = side_goals(game, examples, tuple(1 - side for side in sides)).unsqueeze(1)
+    values = torch.where(full[:, :, None, None], goals, nothing)
+    needed = (~full & (distinct > 0)).any(0).nonzero().squeeze(1)
+    per_block = max(1, _MASK_ELEMENTS // ranks.shape[1])
+    for columns in needed.split(per_block) if len(needed) else ():
+        for rows in torch.arange(len(examples)).to(needed).split(max(1, per_block // len(columns))):
+            sets = ranks[examples[rows]].unsqueeze(1) < distinct[rows][:, columns].unsqueeze(2)
+            values[rows.unsqueeze(1), columns] = side_predictions(game, sets, examples[rows], sides)
+    return torch.where(full[:, :, None, None], goals, values)[:, inverse]
+
+
+def gap_curves(
+    game: Game, counts: Tensor, values: Tensor, thresholds: Sequence[float] | None = None
+) -> GapCurves:
+    fraction = _fractions(game, counts)
+    x = fraction if thresholds is None else fraction.new_tensor(thresholds).expand_as(fraction)
+    return GapCurves(x, fraction, *_gaps(game, values, (KEPT, REMOVED), game.everyone).unbind(2))
+
+
+def _gaps(game: Game, values: Tensor, sides: tuple[int, ...], examples: Tensor) -> Tensor:
+    return side_distances(game, values, side_goals(game, examples, sides).unsqueeze(1), sides)
+
+
+def _fractions(game: Game, counts: Tensor) -> Tensor:
+    return counts.to(game.prediction) / game.features.available.sum(1, keepdim=True).clamp_min(1)
