@@ -59,7 +59,7 @@ class TextExplanation(Explanation):
 
 
 def explain(
-    model: nn.Module,
+    model: Any,
     tokenizer: Any,
     texts: str | Sequence[str],
     *,
@@ -93,6 +93,13 @@ def explain(
     Example:
         >>> print(text.explain(model, tokenizer, ["A dull, lifeless film."], alpha=1))
     """
+    if taken := options.keys() & {"baselines", "reference", "fixed", "feature_mask"}:
+        raise TypeError(f"text.explain sets {', '.join(taken)} itself: use fill_token and unit.")
+    if hasattr(model, "score") and model.config.pad_token_id is None:
+        raise ValueError(
+            "model is a decoder with no padding id, so it takes no batches. "
+            "Set model.config.pad_token_id = tokenizer.eos_token_id."
+        )
     strings = _read_texts(texts)
     batch = _encode(model, tokenizer, strings, unit)
     classifier = _Classifier(model, list(batch.extra))
@@ -206,8 +213,8 @@ def _padding_id(model: Any, tokenizer: Any) -> int | None:
 def _fill_id(model: Any, tokenizer: Any, token: str | None) -> int:
     if token is not None:
         ids = tokenizer.encode(token, add_special_tokens=False)
-        if len(ids) != 1:
-            raise ValueError(f"fill_token must be one token, and {token!r} is {len(ids)}.")
+        if len(ids) != 1 or (ids[0] == tokenizer.unk_token_id and token != tokenizer.unk_token):
+            raise ValueError(f"fill_token must be one token of the vocabulary, got {token!r}.")
         return int(ids[0])
     # A decoder reads its answer at the last token that is not padding, so avoid that id.
     blank = tokenizer.encode(" ", add_special_tokens=False)[:1]
@@ -265,7 +272,9 @@ def _annotate(
         **vars(replace(result, mask=mask, attributions=attributions, selected_names=names)),
         input_ids=batch.ids,
         target=classes,
-        labels=[labels.get(index, str(index)) for index in classes.tolist()],
+        labels=[
+            labels.get(index + len(labels) * (index < 0), str(index)) for index in classes.tolist()
+        ],
         texts=texts,
         spans=[list(map(list, own)) for own in chosen],
     )

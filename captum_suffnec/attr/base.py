@@ -16,7 +16,9 @@ from captum_suffnec.core.readout import Activation, check_activation
 
 _WARNINGS = {
     "trivial": "the baseline alone gives the same prediction, so the attributions are zero. "
-    "Check the target, or choose other baselines.",
+    "Check the target and any atol or threshold, or choose other baselines.",
+    "empty": "no set within size does better than none, so the attributions are zero. "
+    "Raise size, or leave it out.",
     "unmet": "the set misses the tolerance on fresh draws. Raise n_samples or the tolerance.",
     "sparse": "fewer than 10 samples are near the input. Pass more samples, or closer ones, or "
     "leave samples out to use noisy copies of the input.",
@@ -29,7 +31,7 @@ def warn_about(statuses: list[str], stacklevel: int) -> None:
         examples = [index for index, one in enumerate(statuses) if one == status]
         if examples:
             shown = ", ".join(map(str, examples[:10])) + (", ..." if examples[10:] else "")
-            message = f"Status {status!r} for example {shown}: {meaning}"
+            message = f"The result is {status!r} for example {shown}: {meaning}"
             warnings.warn(message, stacklevel=stacklevel + 1)
 
 
@@ -67,7 +69,9 @@ class SetAttribution(Attribution, ABC):
         result = self.explain(
             inputs, baselines, target, additional_forward_args, feature_mask, **options
         )
-        warn_about(result.status, stacklevel=3)
+        empty = ((result.size == 0) & (result.tolerance is None)).tolist()
+        pairs = zip(result.status, empty, strict=True)
+        warn_about(["empty" if none and one != "trivial" else one for one, none in pairs], 3)
         return result.attributions
 
     @abstractmethod

@@ -43,7 +43,9 @@ class FANSAttribution(SetAttribution):
       For integer and binary inputs, the chance of a swap to the baseline (0.1).
     - ``radius``: b, for both sides. Default: chosen from Scott's rule upward.
     - ``threshold``: c. Default: chosen from the level of faint noise upward.
-    - ``resample_size``: evaluate only this many samples per neighbourhood.
+    - ``resample_size``: evaluate only this many samples per neighbourhood; 10 or more.
+
+    With under 10 neighbours on a side, the status is ``"sparse"`` and the scores are NaN.
 
     Example:
         >>> result = FANSAttribution(model, activation="softmax").explain(x, target=3)

@@ -16,7 +16,7 @@ def format_inputs(inputs: Any) -> Tensors:
     if not tensors or not all(isinstance(x, Tensor) for x in tensors):
         raise TypeError(
             f"inputs must be a tensor or a tuple of tensors, got {type(inputs).__name__}. "
-            "Convert an array with torch.as_tensor(array)."
+            "Convert an array, or a DataFrame's .values, with torch.as_tensor."
         )
     shapes = [tuple(x.shape) for x in tensors]
     if any(not shape or shape[0] == 0 or shape[0] != shapes[0][0] for shape in shapes):
@@ -81,7 +81,7 @@ def cast_like(values: Tensor, x: Tensor, name: str) -> Tensor:
     if not x.is_floating_point() and values.dtype != x.dtype and not (cast == values).all():
         raise ValueError(
             f"{name} has values that {x.dtype} inputs cannot hold. "
-            "For token ids, give the id of a fill token, such as the mask or padding token."
+            "For token ids, give the id of the mask token. For a table, pass inputs.float()."
         )
     return cast
 
@@ -91,7 +91,7 @@ def rows_of(values: Tensor, examples: Tensor) -> Tensor:
     return values if len(values) == 1 else values[examples]
 
 
-def check_count(value: Any, name: str) -> None:
-    """Require a positive integer."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise ValueError(f"{name} must be an integer of 1 or more, got {value!r}.")
+def check_count(value: Any, name: str, least: int = 1) -> None:
+    """Require an integer of at least ``least``."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of {least} or more, got {value!r}.")

@@ -29,3 +29,10 @@ class Distance:
                 f"{(a.shape[:-1].numel(), *self.shape)} it returned {tuple(values.shape)}."
             )
         return values.reshape(a.shape[:-1])
+
+
+def check_distances(values: Tensor) -> Tensor:
+    """Return ``values`` if a distance could have given them, rounding aside."""
+    if not (values.isfinite() & (values > -1e-5)).all():
+        raise ValueError("distance must return finite values of 0 or more, such as (a - b).abs().")
+    return values

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from captum_suffnec.core.distance import Distance
+from captum_suffnec.core.distance import Distance, check_distances
 from captum_suffnec.core.fast_path import FastPath
 from captum_suffnec.core.features import Features
 from captum_suffnec.core.inspection import Profile
@@ -33,6 +33,7 @@ _STREAMS = (
 )
 # Rows that produce more values than this are dear, and get fewer draws by default.
 _DEAR_ROW = 2**18
+_INVISIBLE = 1e-4
 _PLAIN = FastPath()
 
 
@@ -129,13 +130,17 @@ class Game:
     @cached_property
     def scale(self) -> Tensor:
         """rho(f(x), f_empty): how much there is to explain."""
-        return self.distance(self.prediction, self.empty)
+        return check_distances(self.distance(self.prediction, self.empty))
 
-    def rounding(self, epsilon: float | None = None) -> Tensor:
-        """The gap that rounding alone can cause, by default in single precision or better."""
-        epsilon = epsilon or min(self.model.epsilon, torch.finfo(torch.float32).eps)
+    def rounding_at(self, epsilon: float) -> Tensor:
+        """The gap that rounding alone can cause at this precision."""
         error = 2 * epsilon * torch.maximum(self.prediction.abs(), self.empty.abs())
         return self.distance(self.prediction, self.prediction + error).abs()
+
+    def rounding(self) -> Tensor:
+        """The difference in gap that counts as none: never a visible share of the scale."""
+        epsilon = min(self.model.epsilon, torch.finfo(torch.float32).eps)
+        return self.rounding_at(epsilon).fmin(_INVISIBLE * self.scale)
 
     def samples(self, keep: Tensor, examples: Tensor) -> Tensor:
         """``(E, M, draws, K)``: the model's own prediction for each hard set and draw."""

@@ -14,6 +14,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 
 from captum_suffnec.core.arguments import Tensors
 from captum_suffnec.core.model import Model
+from captum_suffnec.core.readout import Readout
 
 _UNSTABLE = (
     "forward_func is not deterministic, or its output for one row depends on the rest of the "
@@ -51,7 +52,14 @@ class Profile:
 def profile_row(model: Model, row: Tensors, example: Tensor) -> tuple[Profile, Tensor]:
     """Run one row, and return its profile and output."""
     with watch_modules() as profile:
-        output = model(tuple(x.clone() for x in row), example)
+        try:
+            output = model(tuple(x.clone() for x in row), example)
+        except (RuntimeError, IndexError) as error:
+            raise RuntimeError(
+                f"forward_func failed on one example, shaped {[tuple(x.shape) for x in row]}: "
+                f"{error}\nThe first dimension of inputs must be the batch. Extra arguments follow "
+                "their examples only as tensors or arrays."
+            ) from error
     opaque = _OPAQUE_COST * sum(x.numel() for x in row)
     profile.row_cost = max(profile.row_cost, opaque) + output.numel()
     return profile, output
@@ -98,12 +106,20 @@ def _is_training(module: nn.Module) -> bool:
     return module.training and tracks
 
 
-def check_stable(model: Model, row: Tensors, other: Tensors, example: Tensor, pairs: bool) -> None:
+def check_stable(
+    model: Model, readout: Readout, row: Tensors, other: Tensors, example: Tensor, pairs: bool
+) -> None:
     """Require one answer for ``row``, whether it is repeated or has ``other`` beside it."""
 
     def run(second: Tensors) -> Tensor:
         rows = (torch.cat(pair) for pair in zip(row, second, strict=True))
-        return model(tuple(x if pairs else x[:1] for x in rows), example).nan_to_num(0, 0, 0)
+        output = model(tuple(x if pairs else x[:1] for x in rows), example)
+        # Logits show more than probabilities, but the user's own activation may be at fault.
+        return (
+            (output if readout.is_probability else readout.activate(output))
+            .to(output)
+            .nan_to_num(0, 0, 0)
+        )
 
     # Equal batch shapes select the same kernels, so honest models differ by rounding at most.
     twice, mixed = run(row), run(other)

@@ -1,6 +1,7 @@
 """Restating a problem on a layer's output as a problem on inputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -9,6 +10,17 @@ from torch import Tensor, nn
 from captum_suffnec.core.arguments import Tensors
 from captum_suffnec.core.inspection import profile_row
 from captum_suffnec.core.model import Model
+
+
+@contextmanager
+def dense_outputs(layer: nn.Module | None) -> Iterator[None]:
+    """Keep nn.TransformerEncoder from passing nested tensors between its layers."""
+    before = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(before and layer is None)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(before)
 
 
 def layer_output(model: Model, layer: nn.Module, inputs: Tensors, rows: int | None) -> Tensor:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from captum_suffnec.core.distance import check_distances
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import KEPT, REMOVED, side_distances, side_goals, side_masks
 
@@ -28,9 +29,7 @@ def measure(
     # The full set meets both goals by definition; another batch shape must not blur that.
     full = (sets | ~game.features.available[examples]).all(1).view(-1, 1, 1)
     predictions = torch.where(full, goals, samples.mean(2))
-    gaps = side_distances(game, predictions, goals, sides)
-    if not gaps.isfinite().all():
-        raise ValueError("distance returned NaN or infinity; it must be finite for predictions.")
+    gaps = check_distances(side_distances(game, predictions, goals, sides))
     if game.exact:
         return Measurement(gaps, torch.zeros_like(gaps), predictions)
     if REMOVED in sides:  # f_empty shares these draws, so only the difference is noisy

@@ -45,6 +45,8 @@ class Model:
     def _for_rows(self, arg: Any, examples: Tensor, repeats: int) -> Any:
         if isinstance(arg, Tensor) and arg.shape[:1] == self.counts.shape:
             return arg[examples.to(arg.device)].repeat_interleave(repeats, 0)
+        if isinstance(arg, np.ndarray) and arg.shape[:1] == self.counts.shape:
+            return arg[examples.cpu().numpy()].repeat(repeats, 0)
         return arg
 
 
@@ -61,7 +63,8 @@ def _as_tensor(output: Any) -> Tensor:
     if not isinstance(output, Tensor):
         raise TypeError(
             f"forward_func must return a tensor or a numeric array, got {type(output).__name__}. "
-            "Wrap the model to pick one: lambda *args: model(*args)[0], or [key] for a dict."
+            "Wrap the model: lambda *args: model(*args)[0] for a tuple, [key] for a dict, or "
+            "np.asarray(...) for a list or a Series of numbers."
         )
     return output
 

@@ -13,7 +13,7 @@ from captum_suffnec.core.distance import Distance, DistanceFunction
 from captum_suffnec.core.features import Features, format_dims, format_whole_numbers
 from captum_suffnec.core.game import Game, check_finite
 from captum_suffnec.core.inspection import check_stable, profile_row
-from captum_suffnec.core.layer import from_layer, layer_output
+from captum_suffnec.core.layer import dense_outputs, from_layer, layer_output
 from captum_suffnec.core.model import Model, borrowed, format_extra_args
 from captum_suffnec.core.readout import Activation, Readout
 from captum_suffnec.core.removal import Fill, Removal, format_fills
@@ -38,15 +38,23 @@ def open_game(
     smooth_dims: Any = None,
     internal_batch_size: int | None = None,
     seed: int = 0,
+    **unknown: Any,
 ) -> Iterator[Game]:
     """Borrow the model and yield its game, with gradients off.
 
     The keywords are those of ``UnifiedMask`` and its ``explain``.
     """
+    if unknown:
+        raise TypeError(f"Unknown keyword {', '.join(unknown)}: remove it, or check its spelling.")
     tensors = format_inputs(inputs)
     _check_numbers(n_samples, internal_batch_size, seed)
     device, per_token = tensors[0].device, layer is not None
-    with torch.inference_mode(False), torch.no_grad(), borrowed(forward_func, device):
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        borrowed(forward_func, device),
+        dense_outputs(layer),
+    ):
         counts = torch.zeros(len(tensors[0]), dtype=torch.long, device=device)
         model = Model(forward_func, format_extra_args(additional_forward_args), counts)
         readout = Readout(activation, target, len(counts), device)
@@ -123,7 +131,7 @@ def _start(
     prediction = torch.cat(parts)
     check_finite(prediction, everyone, "as it was given; check the inputs")
     other = tuple(_companion(removal, first) for removal in removals)
-    check_stable(model, row, other, first, pairs=rows > 1)
+    check_stable(model, readout, row, other, first, pairs=rows > 1)
     shape = tuple(prediction.shape[1:]) if prediction[0].numel() > 1 else ()
     flat = prediction.reshape(len(everyone), -1)
     rho = Distance(distance, shape)

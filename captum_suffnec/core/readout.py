@@ -32,7 +32,7 @@ class Readout:
 
     def __call__(self, output: Tensor, examples: Tensor, log_odds: bool = False) -> Tensor:
         """Return ``(rows, ...)``, for rows that cover ``examples`` in equal runs."""
-        activated = self._log_odds(output) if log_odds else self._activate(output)
+        activated = self._log_odds(output) if log_odds else self.activate(output)
         if self._each is None:
             return activated[(slice(None), *self._shared)]
         columns = self._each[examples].repeat_interleave(len(output) // len(examples), 0)
@@ -51,7 +51,7 @@ class Readout:
                 "activation='softmax' needs a (batch, classes) output with two or more columns, "
                 f"got {tuple(output.shape)}. Use 'sigmoid' for one logit, or a callable."
             )
-        activated = self._activate(output)
+        activated = self.activate(output)
         if not isinstance(activated, Tensor) or activated.shape[:1] != output.shape[:1]:
             raise ValueError("activation must return a tensor with one row per row of output.")
         shape = tuple(activated.shape[1:])
@@ -66,7 +66,7 @@ class Readout:
                     "For a model with one output per example, leave target out."
                 )
 
-    def _activate(self, output: Tensor) -> Tensor:
+    def activate(self, output: Tensor) -> Tensor:
         if self._activation == "softmax":
             return output.softmax(1)
         if self._activation == "sigmoid":

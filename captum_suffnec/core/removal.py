@@ -132,7 +132,7 @@ def _format_fill(baseline: Any, reference: Any, x: Tensor, smooth_dims: tuple[in
     if not isinstance(reference, SampledReference):
         raise TypeError(
             f"reference must be an object from captum_suffnec.references, got {reference!r:.60}. "
-            "Wrap rows of data in references.Marginal(rows), or pass a tensor as baselines."
+            "Use references.Blur() or references.Marginal(rows), or pass a tensor as baselines."
         )
     return reference
 
@@ -140,7 +140,8 @@ def _format_fill(baseline: Any, reference: Any, x: Tensor, smooth_dims: tuple[in
 def _format_baseline(baseline: Any, x: Tensor, name: str) -> Tensor:
     if not isinstance(baseline, Tensor | Real) and not hasattr(baseline, "dtype"):
         raise TypeError(
-            f"{name} must be a number, a tensor or a tuple of them, got {type(baseline).__name__}."
+            f"{name} must be a number, a tensor or a tuple of them, got {type(baseline).__name__}. "
+            "Pass an object from captum_suffnec.references as reference."
         )
     tensor = baseline if isinstance(baseline, Tensor) else torch.tensor(np.array(baseline))
     return align(cast_like(tensor, x, name), x, name)

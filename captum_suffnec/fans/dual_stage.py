@@ -22,6 +22,7 @@ _MULTIPLES = (1.0, 1.5, 2.25, math.inf)
 # everything would pass for a neighbour.
 _WIDEST = 1.2
 _THRESHOLDS = 24
+_FEWEST_TO_SEARCH = 64  # so that most sets find neighbours in an unweighted subsample
 _VALUES_PER_BLOCK = 2**23
 
 
@@ -51,7 +52,7 @@ class DualStageTest:
             if value is not None and not (isinstance(value, Real) and float(value) >= 0):
                 raise ValueError(f"{name} must be a number of 0 or more, got {value!r}.")
         if resample_size is not None:
-            check_count(resample_size, "resample_size")
+            check_count(resample_size, "resample_size", least=FEWEST_NEIGHBOURS)
         self.game, self.generated = game, samples is None
         self._radius, self._threshold, self._resample_size = radius, threshold, resample_size
         if self.generated:
@@ -69,7 +70,7 @@ class DualStageTest:
         if self._resample_size is None:
             return self.choosing
         places = torch.arange(self.choosing.slots.shape[1], device=self.game.everyone.device)
-        return self.choosing.take(places[None, : self._resample_size])
+        return self.choosing.take(places[None, : max(self._resample_size, _FEWEST_TO_SEARCH)])
 
     @property
     def floor(self) -> Tensor:

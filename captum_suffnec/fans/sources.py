@@ -54,6 +54,10 @@ class NoisyCopies(Source):
         flags = ((x == 0) | (x == 1)).reshape(len(x), math.prod(x.shape[1:])).all(1)
         self._discrete = (flags | (not x.is_floating_point())).view(-1, *[1] * x.dim())
         self._any_discrete = bool(self._discrete.any())
+        if self._any_discrete and noise is not None and float(noise) >= 1:
+            raise ValueError(
+                "noise is a chance of a swap for integer or binary inputs: keep it below 1."
+            )
 
     def _others(self, x: Tensor, examples: Tensor, slots: Tensor) -> Tensor:
         noisy = x.addcmul(self.scale[examples].unsqueeze(1), self._noise[slots]).to(x.dtype)

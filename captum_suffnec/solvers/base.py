@@ -43,6 +43,9 @@ class Solution:
         ranks = self.ranks.where(condition.unsqueeze(1), other.ranks)
         return Solution(ranks, self.size.where(condition, other.size))
 
+    def at(self, where: Tensor) -> "Solution":
+        return Solution(self.ranks[where], self.size[where])
+
     def put(self, where: Tensor | slice, part: "Solution") -> None:
         self.ranks[where], self.size[where] = part.ranks, part.size
 

@@ -84,7 +84,7 @@ def run_solvers(
 
 
 def _is_trivial(game: Game, constraint: Constraint) -> Tensor:
-    noise = game.rounding(game.model.epsilon).fmax(2 * scale_stderr(game))
+    noise = game.rounding_at(game.model.epsilon).fmax(2 * scale_stderr(game))
     trivial = game.scale <= noise.clamp_min(constraint.atol or 0.0)
     return trivial | (game.scale < _TRIVIAL_PROBABILITY) if game.is_probability else trivial
 

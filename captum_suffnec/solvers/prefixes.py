@@ -1,5 +1,7 @@
 """Settling a set's size by hard passes along a ranking."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -13,12 +15,14 @@ from captum_suffnec.core.objective import (
     weigh,
 )
 from captum_suffnec.solvers.base import Solution
+from captum_suffnec.solvers.beam import Beam
 
 _LADDER = (1.0, 0.92, 0.8)
 # The first draft is an average over steps, and steadier than a spare, which may be a lucky one.
 # So another set must win clearly: by a share of rho(f(x), f_empty), or by a factor in size.
 _LADDER_GAIN, _SPARE_GAIN, _CLEAR_FACTOR = 0.02, 0.15, 1.25
 _SIZE_RESOLUTION = 0.01
+_SHORTLIST = 48
 
 
 def gap_and_shortfall(
@@ -51,6 +55,11 @@ def best_prefix(
     winner, best = gaps.argmin(1), options[0]
     for index, option in enumerate(options):
         best = option.where(winner == index, best)
+    # Where the gap is nil, whatever else fills the budget does nothing.
+    solved = gaps[:, 0] <= game.rounding()[examples]
+    if solved.any():
+        exact, part = replace(objective, tolerance=game.rounding()), best.at(solved)
+        best.size[solved] = _bisect(game, exact, part, examples[solved])[1]
     return best
 
 
@@ -63,7 +72,27 @@ def smallest_prefix(
         roomy = (spare.size * _CLEAR_FACTOR).long().minimum(objective.size[examples])
         _, reached = _test(game, objective, Solution(draft.ranks, roomy).sets, examples)
         draft = Solution(draft.ranks, draft.size.minimum(spare.size)).where(reached, spare)
-    return Solution(draft.ranks, _bisect(game, objective, draft, examples))
+    reached, verified = _bisect(game, objective, draft, examples)
+    most = objective.size[examples]
+    best = Solution(draft.ranks, verified.where(verified < most, reached))
+    jumped = (reached < verified) & (reached <= _SHORTLIST)
+    if jumped.any():
+        ranks, bound = draft.ranks[jumped], verified[jumped]
+        landed = _land(game, objective, Solution(ranks, reached[jumped]), examples[jumped])
+        met, _ = _test(game, objective, landed.sets, examples[jumped])
+        best.put(jumped, landed.where(met & (landed.size < bound), best.at(jumped)))
+    return best
+
+
+def _land(game: Game, objective: Objective, overshot: Solution, examples: Tensor) -> Solution:
+    """Search among the leading features, where one more steps right over the tolerance."""
+    allowed = objective.allowed.clone()
+    allowed[examples] &= overshot.ranks < overshot.size.unsqueeze(1) + _SHORTLIST
+    shortlisted = replace(objective, allowed=allowed, size=allowed.sum(1))
+    (found,) = Beam(guided=False).solve(game, [shortlisted], examples, lambda _work: None)
+    return Solution.from_sets(
+        game, found.sets, -overshot.ranks.float(), objective.allowed[examples]
+    )
 
 
 def _test(
@@ -76,8 +105,13 @@ def _test(
     return gap <= objective.tolerance[examples], missing <= objective.tolerance[examples]
 
 
-def _bisect(game: Game, objective: Objective, draft: Solution, examples: Tensor) -> Tensor:
-    """Gallop from the draft's size until the smallest size is bracketed, then bisect."""
+def _bisect(
+    game: Game, objective: Objective, draft: Solution, examples: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the smallest size that meets or overshoots, and the smallest seen to meet.
+
+    It gallops from the draft's size until the former is bracketed, then bisects.
+    """
     most = objective.size[examples]
     low, high, verified, probe = torch.zeros_like(most), most, most, draft.size
     factor = 1.1
@@ -90,7 +124,7 @@ def _bisect(game: Game, objective: Objective, draft: Solution, examples: Tensor)
         down, up = (high / factor).long(), (low * factor).ceil().long()
         probe = torch.where(low == 0, down, torch.where(high == most, up, (low + high) // 2))
         factor = min(factor**2, 2.0)
-    return verified.where(verified < most, high)
+    return high, verified
 
 
 def grow_until_met(game: Game, objective: Objective, solution: Solution, examples: Tensor) -> None:

@@ -23,6 +23,8 @@ def one_example(
     explanation: Explanation, inputs: Tensor, index: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return one example's input, mask and attributions, on the CPU."""
+    if not isinstance(explanation, Explanation):
+        raise TypeError("explanation must be the result of explain(), not of attribute().")
     mask, attributions = explanation.mask, explanation.attributions
     if isinstance(mask, tuple) or isinstance(attributions, tuple):
         raise ValueError("explanation is of a tuple of inputs, and this plot shows one tensor.")

@@ -37,7 +37,7 @@ def plot_table(
     ranking, outputs = figure.subplots(1, 2, width_ratios=(3, 2))
     colours = [ACCENT if mask[column] else _MUTED for column in shown]
     ranking.barh(range(len(shown)), attributions[shown].tolist(), color=colours)
-    labels = [f"{names[column]} = {x[column]:.4g}" for column in shown]
+    labels = [f"{names[column]:.32} = {x[column]:.4g}" for column in shown]
     ranking.set_yticks(range(len(shown)), labels, parse_math=False)
     ranking.invert_yaxis()
     ranking.set_xlabel("attribution (a rank; above 0.5 is in the set)")
