@@ -9,90 +9,82 @@ from torch import nn
 
 from captum_suffnec import FANSAttribution
 
-NODES, EDGES = 24, 30
-HOUSE = [(0, 1), (1, 2), (2, 3), (3, 0), (0, 4), (1, 4)]
-RING = [(0, 1), (1, 2), (2, 3), (3, 4), (4, 0)]
+NODES, KINDS = 26, 5
+MOTIFS = {
+    "ring": [(0, 1), (1, 2), (2, 3), (3, 4), (4, 0)],
+    "house": [(0, 1), (1, 2), (2, 3), (3, 0), (0, 4), (1, 4)],
+}
 
 
 def graph(motif):
-    """A random tree with the motif hung on it; the motif's edges come first."""
-    edges = [*motif, (0, 5)]
-    edges += [(node, int(torch.randint(5, node, ()))) for node in range(6, NODES + 2)]
-    return torch.tensor([*edges, *[(0, 0)] * (EDGES - len(edges))]).T, len(edges)
+    """A random tree of randomly typed nodes, hung on a motif of one node of each type."""
+    edges = [*motif, (int(torch.randint(KINDS, ())), KINDS)]
+    edges += [(node, int(torch.randint(KINDS, node, ()))) for node in range(KINDS + 1, NODES)]
+    kinds = torch.cat([torch.arange(KINDS), torch.randint(KINDS, (NODES - KINDS,))])
+    order = torch.randperm(len(edges))
+    return torch.tensor(edges).T[:, order], kinds, order < len(motif)
 
 
-def dataset(n):
-    """Edge weights (0 on padding), edge lists, labels and motif masks, with edges shuffled."""
-    labels = torch.arange(n) % 2
-    rows = []
-    for label in labels:
-        motif = (RING, HOUSE)[label]
-        edges, count = graph(motif)
-        order = torch.randperm(EDGES)
-        rows.append(((order < count).float(), edges[:, order], order < len(motif)))
-    weights, edges, planted = map(torch.stack, zip(*rows, strict=True))
-    return weights, edges, labels, planted
+def graphs(motif, n):
+    """Edge lists, node types, and which edges are the motif's."""
+    return map(torch.stack, zip(*(graph(motif) for _ in range(n)), strict=True))
 
 
 class GraphNetwork(nn.Module):
-    """Three rounds of weighted message passing on featureless nodes."""
+    """Three rounds of weighted message passing."""
 
     def __init__(self, width=32):
         super().__init__()
-        sizes = itertools.pairwise([1, width, width, width])
-        self.rounds = nn.ModuleList(nn.Linear(2 * a, b) for a, b in sizes)
-        self.head = nn.Linear(width, 2)
+        self.embedding, self.head = nn.Embedding(KINDS, width), nn.Linear(width, 2)
+        self.rounds = nn.ModuleList(nn.Linear(2 * width, width) for _ in range(3))
 
-    def forward(self, weights, edges):
-        n = NODES + 2
-        flat = weights.new_zeros(len(weights), n * n)
-        adjacency = flat.scatter_add(1, edges[:, 0] * n + edges[:, 1], weights).view(-1, n, n)
-        adjacency, hidden = adjacency + adjacency.mT, weights.new_ones(len(weights), n, 1)
+    def forward(self, weights, edges, kinds):
+        flat = weights.new_zeros(len(weights), NODES * NODES)
+        places = edges[:, 0] * NODES + edges[:, 1]
+        adjacency = flat.scatter_add(1, places, weights).view(-1, NODES, NODES)
+        adjacency, hidden = adjacency + adjacency.mT, self.embedding(kinds)
         for layer in self.rounds:
             hidden = layer(torch.cat([hidden, adjacency @ hidden], 2)).relu()
         return self.head(hidden.amax(1))
 
 
-def train():
-    model, (weights, edges, labels, _) = GraphNetwork(), dataset(2000)
+def train(motif):
+    """Edges drop out at random, and the label says whether the motif is whole."""
+    model, (edges, kinds, planted) = GraphNetwork(), graphs(motif, 2000)
     optimiser = torch.optim.Adam(model.parameters(), 3e-3)
-    for batch in torch.randint(len(labels), (1500, 64)):
+    for batch in torch.randint(len(edges), (600, 64)):
+        kept = torch.rand(planted[batch].shape) < torch.rand(64, 1).sqrt()
+        kept |= planted[batch] & (torch.rand(64, 1) < 0.3)
+        whole = (kept | ~planted[batch]).all(1).long()
         optimiser.zero_grad()
-        nn.functional.cross_entropy(model(weights[batch], edges[batch]), labels[batch]).backward()
+        logits = model(kept.float(), edges[batch], kinds[batch])
+        nn.functional.cross_entropy(logits, whole).backward()
         optimiser.step()
     return model.eval()
 
 
+def recovery(name, seed):
+    torch.manual_seed(seed)
+    motif = MOTIFS[name]
+    model, (edges, kinds, planted) = train(motif), graphs(motif, 30)
+    x, options = planted.new_ones(planted.shape).float(), {"target": 1}
+    options["additional_forward_args"] = (edges, kinds)
+    fans = FANSAttribution(model, activation="softmax")
+    result, seconds = timed(fans.explain, x, size=len(motif), **options)
+    scores = IntegratedGradients(lambda *args: model(*args).softmax(1)).attribute(x, **options)
+    peer = scores >= scores.topk(len(motif)).values[:, -1:]
+    return {
+        "motif": name,
+        "network": seed,
+        "FANS": ((result.mask & planted).sum() / planted.sum()).item(),
+        "IG": ((peer & planted).sum() / planted.sum()).item(),
+        "FANS, s per graph": seconds / len(x),
+    }
+
+
 def main():
-    rows = []
-    for seed in range(3):
-        torch.manual_seed(seed)
-        model, (weights, edges, labels, planted) = train(), dataset(100)
-        accuracy = (model(weights, edges).argmax(1) == labels).float().mean().item()
-        fans = FANSAttribution(model, activation="softmax")
-        ig = IntegratedGradients(lambda *args, model=model: model(*args).softmax(1))
-        for label, motif in enumerate((RING, HOUSE)):
-            own = labels == label
-            x, size = weights[own], len(motif)
-            options = {"target": label, "additional_forward_args": edges[own]}
-            result, seconds = timed(fans.explain, x, size=size, fixed=x == 0, **options)
-            scores = ig.attribute(x, **options).masked_fill(x == 0, -torch.inf)
-            peer = torch.zeros_like(x).scatter_(1, scores.topk(size).indices, 1).bool()
-
-            def recall(mask, own=own, size=size, planted=planted):
-                return (mask & planted[own]).sum().item() / size / len(mask)
-
-            rows.append(
-                {
-                    "network": f"{seed} ({accuracy:.0%} right)",
-                    "motif": ("ring", "house")[label],
-                    "FANS": recall(result.mask),
-                    "IG": recall(peer),
-                    "trivial": result.status.count("trivial"),
-                    "s": seconds,
-                }
-            )
-    print_table("Share of the motif's edges among as many chosen ones, 50 graphs each", rows)
+    rows = list(itertools.starmap(recovery, itertools.product(MOTIFS, range(3))))
+    print_table("Share of the motif's edges among at most as many chosen, 30 graphs each", rows)
 
 
 if __name__ == "__main__":

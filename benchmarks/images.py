@@ -1,5 +1,7 @@
 """Gaps and set sizes on photos, beside Captum's methods and a random set."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from captum import attr
@@ -12,7 +14,7 @@ ALPHAS = {"sufficient": 1.0, "necessary": 0.0, "unified": 0.5}
 SHARES = np.geomspace(0.005, 1, 40).tolist()
 
 
-def peer_scores(model, x, labels, activation):
+def peer_methods(model, activation):
     """Each peer explains the same output as we do."""
 
     def forward(rows):
@@ -34,13 +36,12 @@ def peer_scores(model, x, labels, activation):
             row, (3, 32, 32), (3, 16, 16), target=target, perturbations_per_eval=32
         ),
     }
-    torch.manual_seed(0)
-    np.random.seed(0)
-    pairs = list(zip(x.split(1), labels.tolist(), strict=True))
-    return {
-        name: torch.cat([method(row, target=label).detach().mean(1, True) for row, label in pairs])
-        for name, method in methods.items()
-    }
+    return {name: partial(one_by_one, method) for name, method in methods.items()}
+
+
+def one_by_one(method, x, target):
+    pairs = zip(x.split(1), target.tolist(), strict=True)
+    return torch.cat([method(row, target=label).detach().mean(1, True) for row, label in pairs])
 
 
 def gaps_at_a_tenth(model, x, labels, activation, peers):
@@ -124,7 +125,10 @@ def main():
     arguments = parser.parse_args()
     model, x, labels = load_photos(arguments)
     for activation in ("softmax", None):
-        peers = {} if arguments.no_peers else peer_scores(model, x, labels, activation)
+        torch.manual_seed(0)
+        np.random.seed(0)
+        methods = {} if arguments.no_peers else peer_methods(model, activation)
+        peers = {name: method(x, labels) for name, method in methods.items()}
         gaps_at_a_tenth(model, x, labels, activation, peers)
         smallest_sets(model, x, labels, activation, peers)
 

@@ -21,7 +21,7 @@ with torch.random.fork_rng([]):  # the import reseeds the global generator
 
 PEERS = {IntegratedGradients, FeatureAblation, ShapleyValueSampling}
 CASES = [case for case in config if PEERS & set(case["algorithms"])]
-pytestmark = pytest.mark.filterwarnings("ignore:Status 'trivial'")
+pytestmark = pytest.mark.filterwarnings("ignore:The result is")
 
 
 def as_tuple(value):

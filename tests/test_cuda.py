@@ -130,6 +130,18 @@ def test_fans_agrees_with_the_cpu(solver, given, replays):
     torch.testing.assert_close(gains, method.feature_scores(x, **pool), atol=0.02, rtol=0)
 
 
+def test_compare_curves_and_audit_agree_with_the_cpu(tmp_path):
+    x, scores, results = randn(5, 3, 16, 16), randn(5, 3, 16, 16, seed=1), []
+    for device in ("cpu", "cuda"):
+        model, rows = convnet().double().to(device), x.double().to(device)
+        folder = tmp_path / device
+        compared = metrics.compare(model, x.double(), {"given": scores}, output_dir=folder)
+        audit = metrics.audit(model, rows, scores, target=0)
+        sizes = metrics.smallest_size(model, rows, scores, target=0)
+        results.append((compared.values, audit.sufficiency, sizes))
+    torch.testing.assert_close(*results, check_device=False)
+
+
 def test_memory_does_not_grow_over_calls():
     method, x = SufficientMask(convnet(256).cuda()), randn(1, 3, 64, 64).cuda()
     reserved = []

@@ -135,3 +135,14 @@ def test_the_papers_recipe_and_its_penalties():
         return result.attributions.diff(dim=2).abs().sum()
 
     assert roughness(ranked(l1=0.0, tv=1.0)) < roughness(ranked(l1=0.0, tv=0.0))
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+def test_gumbel_lands_a_set_where_every_prefix_steps_over_the_tolerance(cls):
+    weights = torch.tensor([5.0, -4, 3, -3, 2, -2, 1, 0.5, -2.5, 1])
+    assert cls(lambda x: x @ weights).explain(torch.ones(1, 10), solver="gumbel").size == 1
+
+
+def test_gumbel_does_not_pad_a_perfect_set_up_to_the_budget():
+    method = SufficientMask(lambda x: x[:, 0, 3, 3] + x[:, 0, 20, 17])
+    assert method.explain(torch.ones(1, 3, 32, 32), size=0.1).size < 10

@@ -315,13 +315,16 @@ def test_bad_arguments_are_named(options, message):
             lambda x: SufficientMask(torch.add).explain((x, x), feature_mask=x),
             "1 entries.*2 inputs",
         ),
+        (lambda x: SufficientMask(mlp(4), activation=nn.Softmax(0)).explain(x), "on the rest of"),
+        (lambda x: SufficientMask(torch.neg, distance=torch.sub).explain(x[:, 0]), "0 or more"),
+        (lambda x: SufficientMask(mlp(4)).explain(x[0]), "must be the batch"),
         (lambda x: UnifiedMask(needs_both, alpha=2), "alpha must"),
         (lambda x: solvers.Gumbel(steps=0), "steps must"),
         (lambda x: solvers.PenalizedGumbel(l1=-1), "l1 must"),
     ],
 )
 def test_bad_models_and_inputs_get_a_cure(call, message):
-    with pytest.raises((ValueError, TypeError), match=message):
+    with pytest.raises((ValueError, TypeError, RuntimeError), match=message):
         call(randn(2, 4))
 
 
@@ -363,3 +366,30 @@ def test_a_layer_must_run_exactly_once():
         SufficientMask(model, layer=model.spare).explain(torch.tensor([[5, 7]]))
     with pytest.raises(ValueError, match="layer ran 2 times"):
         SufficientMask(nn.Sequential(linear, linear), layer=linear).explain(randn(1, 3))
+
+
+def test_a_layer_inside_a_padded_transformer_encoder():
+    block = seeded(lambda: nn.TransformerEncoderLayer(8, 2, 16, batch_first=True))
+    encoder, x = nn.TransformerEncoder(block, 2).eval(), randn(2, 5, 8)
+    padding = torch.arange(5) >= torch.tensor([[5], [3]])
+    method = SufficientMask(
+        lambda rows, pad: encoder(rows, src_key_padding_mask=pad)[:, 0, 0], layer=encoder.layers[0]
+    )
+    result = method.explain(x, additional_forward_args=padding, fixed=padding)
+    assert result.status == ["optimal"] * 2 and torch.backends.mha.get_fastpath_enabled()
+
+
+def test_a_large_offset_does_not_loosen_the_tolerance():
+    result = SufficientMask(lambda x: x.sum(1) + 1e6).explain(torch.full((1, 4), 0.125), atol=0.01)
+    assert result.size == 4 and result.sufficiency_gap == 0
+
+
+def test_an_empty_best_set_is_not_silent():
+    with pytest.warns(UserWarning, match="'empty'.*Raise size"):
+        SufficientMask(needs_both).attribute(torch.ones(1, 4), size=1)
+
+
+def test_arrays_as_extra_arguments_follow_their_rows():
+    method = SufficientMask(lambda x, column: x.numpy()[np.arange(len(x)), column])
+    result = method.explain(torch.ones(2, 4), additional_forward_args=np.array([3, 0]))
+    assert [chosen(result.mask, i) for i in (0, 1)] == [{3}, {0}]

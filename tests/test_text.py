@@ -111,6 +111,8 @@ def test_hugging_face_gaps_hold_on_each_unpadded_text(tokenizer, config, solver)
         ([], {}, "texts is empty"),
         (["bad", float("nan")], {}, r"texts\[1\]"),
         ("bad " * 200, {}, "202 tokens"),
+        ("bad", {"fill_token": "nope"}, "fill_token must"),
+        ("bad", {"baselines": 4}, "use fill_token"),
         ("bad", {"unit": "sentence"}, "unit must"),
         ("bad", {"target": "neutral"}, "target must"),
         ("bad", {"fill_token": "not bad"}, "fill_token must"),
