@@ -146,3 +146,13 @@ def test_gumbel_lands_a_set_where_every_prefix_steps_over_the_tolerance(cls):
 def test_gumbel_does_not_pad_a_perfect_set_up_to_the_budget():
     method = SufficientMask(lambda x: x[:, 0, 3, 3] + x[:, 0, 20, 17])
     assert method.explain(torch.ones(1, 3, 32, 32), size=0.1).size < 10
+
+
+def test_gumbel_finds_a_conjunction_that_a_decoy_hides_at_half_the_input():
+    def model(x):
+        return torch.maximum(20 * x[:, 10:16].sum(1) - 115, x[:, 30:].mean(1) - 6)
+
+    result = SufficientMask(model, activation="sigmoid").explain(
+        torch.ones(1, 60), size=6, solver="gumbel"
+    )
+    assert chosen(result.mask) == set(range(10, 16))

@@ -17,9 +17,12 @@ from captum_suffnec.fans.dual_stage import DualStageTest, take_pool_options
 from captum_suffnec.fans.gains import mean_gains
 from captum_suffnec.fans.score import FANSScore
 from captum_suffnec.fans.score_game import ScoreGame
-from captum_suffnec.solvers import Solver
+from captum_suffnec.solvers import Gumbel, Solver
 from captum_suffnec.solvers.choice import read_solver
 from captum_suffnec.solvers.pipeline import report, run_solvers
+
+# The stand-in has no exact value to land on, so it needs fewer steps than a mask.
+_GUMBEL = Gumbel(steps=50)
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -40,7 +43,7 @@ class FANSAttribution(SetAttribution):
     - ``samples``: ``(n, ...)`` rows, or ``(B, n, ...)`` for a pool per example. The input is
       added unless it is among them. Default: ``n_samples=32`` noisy copies of the input.
     - ``noise``: of those copies, relative to the input's distance from the baseline (0.2).
-      For integer and binary inputs, the chance of a swap to the baseline (0.1).
+      For integer and binary inputs, the chance of a swap to the baseline (0.05).
     - ``radius``: b, for both sides. Default: chosen from Scott's rule upward.
     - ``threshold``: c. Default: chosen from the level of faint noise upward.
     - ``resample_size``: evaluate only this many samples per neighbourhood; 10 or more.
@@ -74,6 +77,7 @@ class FANSAttribution(SetAttribution):
         if "atol" in options or "rtol" in options:
             raise ValueError("FANS takes a size, not atol or rtol: the full set always scores 1.")
         constraint, chosen = Constraint(DEFAULT_SIZE if size is None else size), read_solver(solver)
+        chosen = _GUMBEL if solver == "gumbel" else chosen
         pool = take_pool_options(options)
         options |= {"baselines": baselines, "target": target, "feature_mask": feature_mask}
         options |= {"additional_forward_args": additional_forward_args, **self._model_options}
@@ -83,7 +87,9 @@ class FANSAttribution(SetAttribution):
             objective = constraint.objective(scores, 1.0, game.features.available)
             searched = game.everyone[~scores.trivial & (objective.size > 0)]
             progress = "FANS" if show_progress else None
-            (solution,), solvers = run_solvers(scores, [objective], searched, chosen, progress)
+            (solution,), solvers = run_solvers(
+                scores, [objective], searched, chosen, progress, _GUMBEL
+            )
             verdict = test.score(solution.sets)
             both_sides = constraint.objective(game, 0.5, game.features.available)
             outcome = report(game, both_sides, solution, solvers, scores.trivial.tolist(), False)

@@ -60,6 +60,7 @@ class Game:
     # Draws that one gradient step averages, and model rows that one set costs per draw.
     draws_per_step: ClassVar[int] = 8
     rows_per_draw: ClassVar[int] = 1
+    can_overshoot: ClassVar[bool] = True  # whether a prediction can pass its goal
 
     @property
     def plain(self) -> "Game":

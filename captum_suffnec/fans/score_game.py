@@ -28,6 +28,7 @@ class ScoreGame(Game):
 
     draws_per_step: ClassVar[int] = 1
     rows_per_draw: ClassVar[int] = 2
+    can_overshoot: ClassVar[bool] = False
 
     @classmethod
     def of(cls, test: DualStageTest) -> "ScoreGame":

@@ -12,7 +12,7 @@ from captum_suffnec.core.arguments import cast_like, rows_of
 from captum_suffnec.core.removal import Removal, select
 from captum_suffnec.references.rows import read_numbers
 
-_NOISE, _SWAP_CHANCE = 0.2, 0.1
+_NOISE, _SWAP_CHANCE = 0.2, 0.05
 
 
 class Source(ABC):

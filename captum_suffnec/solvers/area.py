@@ -17,16 +17,27 @@ _SHARPNESS = (4.0, 13.0)
 _NOISE = (0.3, 0.1)
 _RATE = (1.0, 0.2)
 _OVERSHOOT = (2.0, 0.0)  # log-odds beyond the goal, so that progress does not stall near it
-_FIRST_SHARE = 0.5
-_SHRINK_SPAN, _SHRINK_POWER = 0.4, 0.6
 _AREA_STEP = (0.25, 0.06)  # log of the factor by which a set that meets its tolerance shrinks
-_REGROW = 0.3
 _HUBER = 0.5
 _AVERAGING = 0.15
 _BETAS = (0.7, 0.99)
 _HARD_EVERY, _ALL_HARD_FROM = 8, 0.85  # such steps show the model the hard set
 _OVERSHOT_COST = 2.0  # a prefix of a set that overshoots may meet the tolerance, or may not
 _BARRED = -1e4
+
+
+class _Pace(NamedTuple):
+    """How the area moves."""
+
+    first_share: float
+    span: float  # the share of the steps in which it reaches a size budget
+    power: float  # below 1, most of that way comes early
+    regrowth: float  # of a set that misses its tolerance, relative to the shrinking
+
+
+# Half an image still shows its object, but half of a table or graph may hide what works together.
+_SMOOTH_PACE = _Pace(first_share=0.5, span=0.4, power=0.6, regrowth=0.3)
+_UNSTRUCTURED_PACE = _Pace(first_share=0.95, span=0.7, power=1.5, regrowth=0.03)
 
 
 class _Schedule(NamedTuple):
@@ -52,13 +63,17 @@ class AreaMask(Relaxation):
         self.parameters = self._pyramid.noisy.new_zeros(len(examples), self._pyramid.count)
         self._average = self.parameters.clone()
         self._adam = Adam(self.parameters, _BETAS, epsilon=1e-14)
+        smooth = any(grid.smooth_axes for grid in game.features.grids)
+        self._pace = _SMOOTH_PACE if smooth else _UNSTRUCTURED_PACE
         generator = game.generator("solver")
-        self._schedule = torch.stack(_schedule(steps, learning_rate), 1).to(self.parameters)
+        self._schedule = torch.stack(_schedule(steps, learning_rate, self._pace), 1).to(
+            self.parameters
+        )
         self._chances = (torch.rand(steps, 3, generator=generator) * 2 - 1).to(self.parameters)
         self._noise = LogisticNoise((steps, 1, self._pyramid.count), generator, self.parameters)
         self._most = self.allowed.sum(1, keepdim=True).float()
         self._last = self.objective.size[examples].unsqueeze(1).float()
-        self._first = self._most * _FIRST_SHARE
+        self._first = self._most * self._pace.first_share
         if self.objective.tolerance is None:
             self._first = self._first.maximum(self._last)
         self._area = self._first.clamp_min(1)
@@ -109,7 +124,7 @@ class AreaMask(Relaxation):
             area = self._first * (self._last / self._first) ** now.shrinkage
         else:
             met = missing <= self.objective.tolerance[self.examples].unsqueeze(1)
-            area = self._area * (torch.where(met, -1.0, _REGROW) * now.area_step).exp()
+            area = self._area * (torch.where(met, -1.0, self._pace.regrowth) * now.area_step).exp()
         # A model with a threshold may give no gradient until nearly all its evidence is there.
         lost = flat & ~met & (now.shrinkage < 1)
         area = torch.where(lost, (self._area + 3 * self._most) / 4, area)
@@ -164,7 +179,7 @@ def _log_mean_sigmoid(log_odds: Tensor) -> Tensor:
     return logs[:, 0] if logs.shape[1] == 1 else logs.logsumexp(1) - math.log(logs.shape[1])
 
 
-def _schedule(steps: int, learning_rate: float) -> _Schedule:
+def _schedule(steps: int, learning_rate: float, pace: _Pace) -> _Schedule:
     time = torch.linspace(0, 1, steps, dtype=torch.float32)
 
     def geometric(ends: tuple[float, float]) -> Tensor:
@@ -179,7 +194,7 @@ def _schedule(steps: int, learning_rate: float) -> _Schedule:
         noise=geometric(_NOISE),
         rate=linear(_RATE) * learning_rate,
         overshoot=linear(_OVERSHOOT),
-        shrinkage=((time + 1 / steps) / _SHRINK_SPAN).clamp_max(1) ** _SHRINK_POWER,
+        shrinkage=((time + 1 / steps) / pace.span).clamp_max(1) ** pace.power,
         area_step=geometric(_AREA_STEP),
         hard=(sampled | (time >= _ALL_HARD_FROM)).float(),
     )

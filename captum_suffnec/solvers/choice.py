@@ -41,11 +41,13 @@ def read_solver(solver: Any) -> Solver | None:
     )
 
 
-def choose_solvers(game: Game, objective: Objective, examples: Tensor) -> dict[Solver, Tensor]:
+def choose_solvers(
+    game: Game, objective: Objective, examples: Tensor, gumbel: Gumbel
+) -> dict[Solver, Tensor]:
     """Split the examples among solvers. A choice depends on its own example's size alone."""
     counts = objective.allowed[examples].sum(1).tolist()
     gradients = cache(lambda: probe_gradients(game.plain, examples[:1], tuned=True))
-    choose = cache(lambda n, most: _choose(game, objective, n, most, gradients))
+    choose = cache(lambda n, most: _choose(game, objective, n, most, gradients) or gumbel)
     groups: dict[Solver, list[int]] = {}
     for example, n, most in zip(
         examples.tolist(), counts, objective.size[examples].tolist(), strict=True
@@ -56,7 +58,8 @@ def choose_solvers(game: Game, objective: Objective, examples: Tensor) -> dict[S
 
 def _choose(
     game: Game, objective: Objective, n: int, most: int, gradients: Callable[[], Gradients]
-) -> Solver:
+) -> Solver | None:
+    """Return a discrete solver, or None where gradients serve better."""
     rows = game.n_draws * game.rows_per_draw
     cost = game.profile.row_cost * rows
     affordable = min(_ROWS // rows, _ACTIVATIONS // cost)
@@ -71,4 +74,4 @@ def _choose(
     if not smooth and (n <= _ALWAYS_DISCRETE or beam_sets <= affordable) and n <= beam.max_features:
         return beam
     found = gradients()
-    return beam if found.path is None or (found.flat and n <= beam.max_features) else Gumbel()
+    return beam if found.path is None or (found.flat and n <= beam.max_features) else None

@@ -43,7 +43,9 @@ class Search:
         best = self._best(most)
         if most > 1 and self.gap[best] > 0.05 * self.scale:
             # Features that only work together show no gain alone; pruning finds them.
-            core = yield from self._prune(self.allowed, self.gap[best] / 2, most)
+            yield from self._evaluate([self.allowed])
+            halfway = (self.gap[best] + self.gap[self.allowed]) / 2
+            core = yield from self._prune(self.allowed, halfway, most)
             if core.bit_count() <= 2 * most:
                 core = yield from self._trim(core, most)
                 yield from self._grow(core, most, self.rounding)

@@ -13,9 +13,11 @@ from captum_suffnec.core.measurement import Measurement, measure, scale_stderr
 from captum_suffnec.core.objective import Constraint, Objective, weigh
 from captum_suffnec.solvers.base import Advance, Solution, Solver
 from captum_suffnec.solvers.choice import choose_solvers
+from captum_suffnec.solvers.gumbel import Gumbel
 from captum_suffnec.solvers.prefixes import grow_until_met
 
 _TRIVIAL_PROBABILITY = 0.01
+_GUMBEL = Gumbel()
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
 
@@ -70,9 +72,10 @@ def run_solvers(
     examples: Tensor,
     solver: Solver | None,
     progress: str | None,
+    gumbel: Gumbel = _GUMBEL,
 ) -> tuple[list[Solution], dict[int, Solver]]:
     """Return each objective's sets, empty outside ``examples``, and each example's solver."""
-    plan = {solver: examples} if solver else choose_solvers(game, objectives[0], examples)
+    plan = {solver: examples} if solver else choose_solvers(game, objectives[0], examples, gumbel)
     plan = {chosen: group for chosen, group in plan.items() if len(group)}
     solutions = [Solution.blank(len(game.everyone), game) for _ in objectives]
     with _progress(progress, len(examples)) as advance:

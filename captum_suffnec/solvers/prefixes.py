@@ -46,6 +46,8 @@ def best_prefix(
 ) -> Solution:
     """Fill the size budget, or a little less where the full budget overshoots."""
     most = objective.size[examples]
+    if not game.can_overshoot:
+        return Solution(drafts[0].ranks, most)
     options = [Solution(drafts[0].ranks, (most * share).round().long()) for share in _LADDER]
     options += [Solution(spare.ranks, most) for spare in drafts[1:]]
     gaps = objective.gaps(game, torch.stack([option.sets for option in options], 1), examples)

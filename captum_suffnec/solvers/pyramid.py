@@ -14,7 +14,7 @@ _BASE_RATES = (1.0, 0.7, 0.5, 0.25)
 _NOISY_LEVEL = 2
 # Finer levels wake only for a set of fewer cells than this: speckles are not evidence.
 _FINE_RATE, _FINE_CELLS = 0.5, 32
-_UNSTRUCTURED_RATE = 1.5
+_UNSTRUCTURED_RATE = 0.35
 _SHIFT_PER_LENGTH, _SHIFT_PER_SET_WIDTH = 1 / 56, 0.15
 
 
