@@ -11,6 +11,7 @@ import torch
 from captum import attr
 from captum.metrics import infidelity, sensitivity_max
 from common import median_seconds, print_table
+from quantus.functions.perturb_func import baseline_replacement_by_mask
 from torch import nn
 
 from captum_suffnec import FANSAttribution, metrics
@@ -60,6 +61,11 @@ def perturb(x):
     return noise, x - noise
 
 
+def all_channels(arr, mask, perturb_baseline, **_):
+    """IROF's own perturbation, which in Quantus 0.6 refuses its one-channel mask for colour."""
+    return baseline_replacement_by_mask(arr, np.broadcast_to(mask, arr.shape), perturb_baseline)
+
+
 def evaluate(model, x, target, name, method):
     torch.manual_seed(0)
     np.random.seed(0)
@@ -75,7 +81,9 @@ def evaluate(model, x, target, name, method):
     unfaithful = infidelity(
         probability, perturb, x, scores, target=target, n_perturb_samples=50, normalize=True
     )
-    irof = quantus.IROF(disable_warnings=True, return_aggregate=False)(**arrays)
+    irof = quantus.IROF(perturb_func=all_channels, disable_warnings=True, return_aggregate=False)(
+        **arrays
+    )
     return {
         "infidelity x 1000": 1000 * unfaithful.nanmean().item(),
         "IROF": float(np.mean(irof)),
@@ -95,6 +103,7 @@ def main():
     parser.add_argument("fashion_mnist", help="a folder with the four idx.gz files")
     parser.add_argument("cifar10", help="a zip of SPLIT/CLASS/N.jpg files")
     parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--only", choices=["Fashion-MNIST", "MNIST", "CIFAR-10"])
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     datasets = {
@@ -103,6 +112,8 @@ def main():
         "CIFAR-10": small_images.cifar10(arguments.cifar10),
     }
     for name, (train, (x, y)) in datasets.items():
+        if arguments.only not in (None, name):
+            continue
         model = small_images.train_lenet(*train)
         predicted = model(x).argmax(1)
         accuracy = (predicted == y).float().mean()

@@ -11,6 +11,7 @@ from captum_suffnec import NecessaryMask, SufficientMask, UnifiedMask, metrics, 
 
 MASKS = {"sufficient": SufficientMask, "necessary": NecessaryMask, "unified": UnifiedMask}
 ALPHAS = {"sufficient": 1.0, "necessary": 0.0, "unified": 0.5}
+OUTPUTS = {"softmax": "softmax", "logits": None}
 SHARES = np.geomspace(0.005, 1, 40).tolist()
 
 
@@ -122,15 +123,18 @@ def smallest_sets(model, x, labels, activation, peers):
 def main():
     parser = photo_arguments(__doc__, count=64)
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--no-smallest", action="store_true", help="only the gaps at size=0.1")
+    parser.add_argument("--outputs", nargs="+", choices=OUTPUTS, default=OUTPUTS)
     arguments = parser.parse_args()
     model, x, labels = load_photos(arguments)
-    for activation in ("softmax", None):
+    for activation in map(OUTPUTS.get, arguments.outputs):
         torch.manual_seed(0)
         np.random.seed(0)
         methods = {} if arguments.no_peers else peer_methods(model, activation)
         peers = {name: method(x, labels) for name, method in methods.items()}
         gaps_at_a_tenth(model, x, labels, activation, peers)
-        smallest_sets(model, x, labels, activation, peers)
+        if not arguments.no_smallest:
+            smallest_sets(model, x, labels, activation, peers)
 
 
 if __name__ == "__main__":
