@@ -4,7 +4,7 @@ import itertools
 
 import torch
 from captum.attr import IntegratedGradients
-from common import print_table, timed
+from common import print_table
 from torch import nn
 
 from captum_suffnec import FANSAttribution
@@ -16,18 +16,21 @@ MOTIFS = {
 }
 
 
-def graph(motif):
-    """A random tree of randomly typed nodes, hung on a motif of one node of each type."""
-    edges = [*motif, (int(torch.randint(KINDS, ())), KINDS)]
-    edges += [(node, int(torch.randint(KINDS, node, ()))) for node in range(KINDS + 1, NODES)]
-    kinds = torch.cat([torch.arange(KINDS), torch.randint(KINDS, (NODES - KINDS,))])
+def graph(motif, copies):
+    """A random tree of randomly typed nodes, with motifs of one node of each type hung on it."""
+    root = KINDS * copies
+    starts = range(0, root, KINDS)
+    edges = [(start + a, start + b) for start in starts for a, b in motif]
+    edges += [(start + int(torch.randint(KINDS, ())), root) for start in starts]
+    edges += [(node, int(torch.randint(root, node, ()))) for node in range(root + 1, NODES)]
+    kinds = torch.cat([torch.arange(root) % KINDS, torch.randint(KINDS, (NODES - root,))])
     order = torch.randperm(len(edges))
-    return torch.tensor(edges).T[:, order], kinds, order < len(motif)
+    return torch.tensor(edges).T[:, order], kinds, order < copies * len(motif)
 
 
-def graphs(motif, n):
-    """Edge lists, node types, and which edges are the motif's."""
-    return map(torch.stack, zip(*(graph(motif) for _ in range(n)), strict=True))
+def graphs(motif, n, copies=1):
+    """Edge lists, node types, and which edges are a motif's."""
+    return map(torch.stack, zip(*(graph(motif, copies) for _ in range(n)), strict=True))
 
 
 class GraphNetwork(nn.Module):
@@ -63,28 +66,28 @@ def train(motif):
     return model.eval()
 
 
-def recovery(name, seed):
-    torch.manual_seed(seed)
-    motif = MOTIFS[name]
-    model, (edges, kinds, planted) = train(motif), graphs(motif, 30)
-    x, options = planted.new_ones(planted.shape).float(), {"target": 1}
-    options["additional_forward_args"] = (edges, kinds)
-    fans = FANSAttribution(model, activation="softmax")
-    result, seconds = timed(fans.explain, x, size=len(motif), **options)
+def recovery(model, motif, copies):
+    """The share of planted edges that each method finds, choosing at most as many."""
+    edges, kinds, planted = graphs(motif, 30, copies)
+    x, size = torch.ones(planted.shape), copies * len(motif)
+    options = {"target": 1, "additional_forward_args": (edges, kinds)}
+    ours = FANSAttribution(model, activation="softmax").explain(x, size=size, **options).mask
     scores = IntegratedGradients(lambda *args: model(*args).softmax(1)).attribute(x, **options)
-    peer = scores >= scores.topk(len(motif)).values[:, -1:]
+    peer = torch.zeros_like(planted).scatter_(1, scores.topk(size).indices, True)
     return {
-        "motif": name,
-        "network": seed,
-        "FANS": ((result.mask & planted).sum() / planted.sum()).item(),
-        "IG": ((peer & planted).sum() / planted.sum()).item(),
-        "FANS, s per graph": seconds / len(x),
+        f"{name}, {copies} planted": ((mask & planted).sum() / planted.sum()).item()
+        for name, mask in (("FANS", ours), ("IG", peer))
     }
 
 
 def main():
-    rows = list(itertools.starmap(recovery, itertools.product(MOTIFS, range(3))))
-    print_table("Share of the motif's edges among at most as many chosen, 30 graphs each", rows)
+    rows = []
+    for (name, motif), seed in itertools.product(MOTIFS.items(), range(3)):
+        torch.manual_seed(seed)
+        model = train(motif)
+        rows.append({"motif": name, **recovery(model, motif, 1), **recovery(model, motif, 2)})
+    means = {key: sum(row[key] for row in rows) / len(rows) for key in list(rows[0])[1:]}
+    print_table("Share of planted edges found, 30 graphs each", [*rows, {"motif": "mean"} | means])
 
 
 if __name__ == "__main__":

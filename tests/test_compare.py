@@ -104,6 +104,25 @@ def test_values_equal_plain_passes_however_the_data_comes():
     np.testing.assert_allclose(result.values["deletion_area"][0], deletion.area, atol=1e-5)
 
 
+def test_callables_get_the_target_under_any_name_and_maps_fit_channels_last():
+    x, scores = randn(2, 8, 8, 3), randn(2, 8, 8, seed=1)
+
+    def model(rows):
+        return rows.sum((1, 2))
+
+    methods = {
+        "positional": lambda rows, label: scores + 0 * label.view(-1, 1, 1),
+        "coarse": lambda rows: scores[:, None, :4, :4],
+    }
+    result = metrics.compare(model, x, methods, shared_dims=-1)
+    fine = nn.functional.interpolate(scores[:, None, :4, :4], (8, 8), mode="bilinear")[:, 0]
+    for got, one in zip(result.values["unified_gap"], (scores, fine), strict=False):
+        want = metrics.unified_gap(
+            model, x, one[..., None], target=model(x).argmax(1), shared_dims=-1
+        )
+        np.testing.assert_allclose(got, want, atol=1e-5)
+
+
 def test_our_masks_get_the_problem_and_beat_the_control():
     model, x = mlp(10), randn(20, 10)
     methods = [UnifiedMask(model, activation="softmax"), FANSAttribution(model)]

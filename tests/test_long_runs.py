@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import sharded_run
 import torch
-from captum.attr import IntegratedGradients
+from captum.attr import LRP, DeepLift, GuidedBackprop, IntegratedGradients, Lime
 from toys import mlp, needs_both, randn
 
 from captum_suffnec import Explanation, FANSAttribution, SufficientMask, metrics
@@ -80,6 +80,14 @@ def test_another_runs_folder_is_refused_untouched(tmp_path, change, part):
     with pytest.raises(ValueError, match=f"other {part}"):
         small_run(tmp_path, **change)
     assert before == {file.name: file.read_bytes() for file in tmp_path.iterdir()}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_methods_that_keep_state_from_their_last_use_still_resume(tmp_path):
+    model, x = mlp(4), randn(4, 4)
+    methods = [DeepLift(model), Lime(model), LRP(model), GuidedBackprop(model)]
+    first, again = (metrics.compare(model, x, methods, output_dir=tmp_path) for _ in range(2))
+    assert again.seconds == first.seconds
 
 
 def test_damaged_and_newer_folders_get_a_cure(tmp_path):

@@ -12,7 +12,18 @@ import torch
 from captum.attr import Attribution
 from torch import Tensor, nn
 
-_DEPTH = 6
+from captum_suffnec.core.model import owner_of
+
+_DEPTH = 8
+_SETTINGS = (
+    "forward_func",
+    "layer",
+    "attribution_method",
+    "multiplies_by_inputs",
+    "alpha",
+    "activation",
+    "distance",
+)
 
 
 def fingerprint(value: Any) -> str:
@@ -42,6 +53,8 @@ def _parts(value: Any) -> list[Any]:
     """What defines an object. Private attributes are left out, since they hold caches."""
     if isinstance(value, nn.Module):
         return list(value.state_dict().values())
+    if isinstance(value, Attribution):
+        return _attribution_parts(value)
     if isinstance(value, Mapping):
         return [part for key in sorted(value, key=str) for part in (key, value[key])]
     if isinstance(value, list | tuple):
@@ -56,6 +69,13 @@ def _parts(value: Any) -> list[Any]:
         return [value.co_code, value.co_names, value.co_consts]
     public = getattr(value, "__dict__", {}).items()
     return [{name: part for name, part in public if not name.startswith("_")}]
+
+
+def _attribution_parts(method: Attribution) -> list[Any]:
+    """Only its settings: Captum's objects also keep hooks and fitted models from their last use."""
+    model, layer = owner_of(method.forward_func), getattr(method, "layer", None)
+    names = [name for name, module in model.named_modules() if module is layer] if model else []
+    return [names, *(getattr(method, name, None) for name in _SETTINGS)]
 
 
 def _function_parts(function: FunctionType) -> list[Any]:

@@ -35,7 +35,8 @@ class RunFolder:
                 self.refuse(part)
         # Weights that no module holds, such as a tree ensemble's, show in the predictions.
         before, now = np.array(stored["predictions"]), np.array(current["predictions"])
-        if before.shape != now.shape or np.abs(before - now).max() > 1e-2 * np.abs(now).max():
+        slack = current["slack"] * np.abs(now).max()
+        if before.shape != now.shape or np.abs(before - now).max() > slack:
             self.refuse("weights")
 
     def refuse(self, part: str) -> None:

@@ -102,17 +102,24 @@ class Method:
             own_cut = self.keywords.keys() & {"atol", "rtol"}
             offered |= {k: v for k, v in shared.items() if not (own_cut and k == "size")}
         else:
-            accepted = inspect.signature(getattr(inner, "attribute", inner)).parameters
-            takes_any = any(one.kind is one.VAR_KEYWORD for one in accepted.values())
-            offered = {
-                k: v for k, v in offered.items() if k in accepted or (takes_any and k == "target")
-            }
+            offered = _accepted(getattr(inner, "attribute", inner), offered, self.keywords)
         # Copies, since Captum sets requires_grad and a callable may work in place.
         copies = tuple(x.clone() for x in inputs)
         given = copies if isinstance(batch.arguments["inputs"], tuple) else copies[0]
         with torch.enable_grad():
-            found = getattr(self.source, "attribute", self.source)(given, **offered | self.keywords)
-        return found
+            return getattr(self.source, "attribute", self.source)(given, **offered | self.keywords)
+
+
+def _accepted(function: Any, offered: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that a function names. Its second one is the target, unless named otherwise."""
+    _, *parameters = inspect.signature(function).parameters.values()
+    names = [one.name for one in parameters]
+    accepted = {name: value for name, value in offered.items() if name in names}
+    if "target" in names or any(one.kind is one.VAR_KEYWORD for one in parameters):
+        accepted["target"] = offered.get("target")
+    elif names and names[0] not in accepted | own and parameters[0].default is parameters[0].empty:
+        accepted[names[0]] = offered.get("target")
+    return accepted
 
 
 def read_methods(methods: Any) -> dict[str, Method]:
@@ -177,12 +184,14 @@ def _fit(scores: Tensor, x: Tensor) -> Tensor:
     scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
     if scores.shape[:-1] == x.shape:  # one embedding per token
         return scores.sum(-1)
-    if x.dim() >= 4 and scores.dim() == x.dim() - 1:
-        scores = scores.unsqueeze(1)
-    broadcasts = all(a in (1, b) for a, b in zip(scores.shape, x.shape, strict=False))
-    if scores.dim() == x.dim() and x.dim() in _LINEAR and not broadcasts:
-        coarse = scores.sum(1, keepdim=True)
-        return torch.nn.functional.interpolate(coarse, x.shape[2:], mode=_LINEAR[x.dim()])
+    channels = -1 if x.dim() >= 4 and x.shape[-1] <= 4 < x.shape[1] else 1
+    if x.dim() >= 4 and scores.dim() == x.dim() - 1:  # a map without channels
+        scores = scores.unsqueeze(channels if scores.shape == x.shape[:-1] else 1)
     if scores.dim() != x.dim():
         raise ValueError(f"attributions of shape {tuple(scores.shape)} do not fit {tuple(x.shape)}")
+    fits = all(have in (1, want) for have, want in zip(scores.shape, x.shape, strict=True))
+    if not fits and (x.dim() in (4, 5) or (x.dim() == 3 and scores.shape[1] == 1)):
+        coarse, size = scores.sum(1, keepdim=True), x.movedim(channels, 1).shape[2:]
+        fine = torch.nn.functional.interpolate(coarse, size, mode=_LINEAR[x.dim()])
+        return fine.movedim(1, channels)
     return align(scores, x, "attributions")

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
+from captum_suffnec.core.model import owner_of
 from captum_suffnec.core.objective import DEFAULT_SIZE, Constraint
 from captum_suffnec.core.selection import read_attributions
 from captum_suffnec.metrics.comparison.batches import PER_EXAMPLE, Batch, Batches
@@ -139,8 +140,10 @@ def _resume(
 
 def _identity(scorer: Scorer, first: Batch, count: int | None) -> Record:
     with scorer.game(scorer.prepared(first).arguments) as game:
-        modules = game.profile.modules
-        weights = [(*module.parameters(False), *module.buffers(False)) for module in modules]
+        modules = [
+            m for m in (owner_of(scorer.forward_func), *game.profile.modules) if m is not None
+        ]
+        weights = list(dict.fromkeys(t for m in modules for t in (*m.parameters(), *m.buffers())))
         predictions = game.prediction[:, :16].tolist()
     problem = {k: v for k, v in scorer.problem.items() if k != "internal_batch_size"}
     cuts = (scorer.size, scorer.sizes, scorer.thresholds, scorer.absolute, scorer.seed)
@@ -151,7 +154,9 @@ def _identity(scorer: Scorer, first: Batch, count: int | None) -> Record:
         "methods": [(name, one.source, one.keywords) for name, one in scorer.methods.items()],
     }
     digests = {part: fingerprint(value) for part, value in parts.items()}
-    return {"fingerprints": digests, "predictions": predictions, "n_batches": count}
+    # Known weights need no second witness, and may give other rounding on another device.
+    slack = 1e-2 if weights else 1e-5
+    return {"fingerprints": digests, "predictions": predictions, "slack": slack, "n_batches": count}
 
 
 def _score_share(
