@@ -12,7 +12,7 @@ from common import load_photos, median_seconds, photo_arguments, print_table, ti
 
 from captum_suffnec import SufficientMask, metrics, quantus_explain
 
-STEPS = 16
+STEPS = 12  # Quantus needs a step that divides one channel's pixels
 MEMORY_PROBE = """
 import resource, sys, torch
 from captum.attr import Saliency

@@ -21,6 +21,10 @@ from toys import (
 )
 
 from captum_suffnec import NecessaryMask, SufficientMask, UnifiedMask, references, solvers
+from captum_suffnec.core.objective import Constraint
+from captum_suffnec.core.problem import open_game
+from captum_suffnec.solvers.base import Solution
+from captum_suffnec.solvers.prefixes import smallest_prefix
 from captum_suffnec.solvers.subsets import stream_subsets
 
 BEAMS = [solvers.Beam(), solvers.Beam(width=4, guided=False)]
@@ -213,3 +217,14 @@ def test_a_sweep_moves_from_necessary_to_sufficient(solver):
     if solver == "beam":
         rows = torch.cat(model.passes)
         assert len(rows) < len(rows.unique(dim=0)) + 30
+
+
+def test_settling_a_size_does_not_gallop_past_the_only_window_that_passes():
+    def model(x):
+        kept = x.sum(1)
+        return ((kept >= 120) & (kept <= 125) | (kept == 1000)).float()
+
+    with open_game(model, torch.ones(1, 1000)) as game:
+        objective = Constraint().objective(game, 1.0, game.features.available)
+        drafts = [Solution(torch.arange(1000)[None], torch.tensor([size])) for size in (80, 100)]
+        assert smallest_prefix(game, objective, drafts, game.everyone).size == 120

@@ -7,8 +7,9 @@ from torch import Tensor
 def rank_features(scores: Tensor, allowed: Tensor, generator: torch.Generator) -> Tensor:
     """Rank ``(E, F)`` scores from 0, highest first. Chance settles ties, not position."""
     # Uniform draws do not change with F, so padding a batch does not change a ranking.
-    shuffle = torch.rand(scores.shape[1], generator=generator).argsort(stable=True)
-    shuffle = shuffle.to(scores.device)
+    shuffle = (
+        torch.rand(scores.shape[1], generator=generator).to(scores.device).argsort(stable=True)
+    )
     lowest = torch.finfo(scores.dtype).min
     keys = scores.clamp_min(lowest).masked_fill(~allowed, -torch.inf)[:, shuffle]
     order = shuffle[keys.argsort(dim=1, descending=True, stable=True)]

@@ -34,7 +34,7 @@ class Removal:
         keep, hard = keep.unsqueeze(2), hard.unsqueeze(2)
         if keep.dtype == torch.bool or not x.is_floating_point():
             return select(hard, x, fill)
-        if self._finite:
+        if self.finite:
             return _blend(x, fill, keep)
         # There is nothing between a number and NaN, so such elements switch instead.
         blended = _blend(x.nan_to_num(0, 0, 0), fill.nan_to_num(0, 0, 0), keep)
@@ -55,7 +55,7 @@ class Removal:
         return self.apply(nothing, examples, self.draw(1, generator))[:, 0, 0]
 
     @cached_property
-    def _finite(self) -> bool:
+    def finite(self) -> bool:
         fill = self.fill
         return isinstance(fill, Tensor) and bool(self.inputs.sum().add(fill.sum()).isfinite())
 

@@ -31,6 +31,10 @@ class _PoolRemoval(Removal):
     def population(self) -> int:
         return self.slots.shape[1]
 
+    @cached_property
+    def finite(self) -> bool:
+        return self.source.finite
+
     def draw(self, n_samples: int, generator: torch.Generator) -> Tensor:
         return torch.arange(n_samples, device=self.slots.device)
 

@@ -25,6 +25,7 @@ class Source(ABC):
                 "Pass baselines, and give rows of data as samples."
             )
         self.inputs, self.fill, self.fixed = removal.inputs, removal.fill, removal.fixed
+        self.finite = removal.finite
         self.scale = _input_scale(self.inputs, self.fill, self.fixed)
 
     @abstractmethod
@@ -87,6 +88,7 @@ class GivenSamples(Source):
         self._samples = cast_like(rows, x, "samples").to(x.device)
         self._repeats = len(x) // len(rows)  # as when NoiseTunnel repeats the batch
         self.count = rows.shape[1]
+        self.finite &= bool(rows.isfinite().all())
 
     def _others(self, x: Tensor, examples: Tensor, slots: Tensor) -> Tensor:
         return self._samples[(examples // self._repeats).unsqueeze(1), slots]

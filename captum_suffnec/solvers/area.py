@@ -23,6 +23,7 @@ _AVERAGING = 0.15
 _BETAS = (0.7, 0.99)
 _HARD_EVERY, _ALL_HARD_FROM = 8, 0.85  # such steps show the model the hard set
 _OVERSHOT_COST = 2.0  # a prefix of a set that overshoots may meet the tolerance, or may not
+_SPARE_MARGIN = 0.7  # a spare must still pass at the model's own precision
 _BARRED = -1e4
 
 
@@ -136,6 +137,7 @@ class AreaMask(Relaxation):
             cost = gap.where(self._area.round() == self._last, math.inf)
         else:
             tolerance = self.objective.tolerance[self.examples].unsqueeze(1)
+            tolerance = tolerance * _SPARE_MARGIN
             overshot = (self._area * _OVERSHOT_COST).where(missing <= tolerance, math.inf)
             cost = self._area.where(gap <= tolerance, overshot)
         better = (cost < self._spare_cost) & (now.hard > 0)

@@ -61,7 +61,7 @@ def best_prefix(
     solved = gaps[:, 0] <= game.rounding()[examples]
     if solved.any():
         exact, part = replace(objective, tolerance=game.rounding()), best.at(solved)
-        best.size[solved] = _bisect(game, exact, part, examples[solved])[1]
+        best.size[solved] = _bisect(game, exact, part, most[solved], examples[solved])[1]
     return best
 
 
@@ -69,20 +69,23 @@ def smallest_prefix(
     game: Game, objective: Objective, drafts: list[Solution], examples: Tensor
 ) -> Solution:
     """Cut the better draft where it first meets the tolerance."""
-    draft = drafts[0]
+    draft, most = drafts[0], objective.size[examples]
+    bound = most
     for spare in drafts[1:]:
-        roomy = (spare.size * _CLEAR_FACTOR).long().minimum(objective.size[examples])
-        _, reached = _test(game, objective, Solution(draft.ranks, roomy).sets, examples)
-        draft = Solution(draft.ranks, draft.size.minimum(spare.size)).where(reached, spare)
-    reached, verified = _bisect(game, objective, draft, examples)
-    most = objective.size[examples]
+        roomy = (spare.size * _CLEAR_FACTOR).long().minimum(most)
+        met, reached = _test(game, objective, Solution(draft.ranks, roomy).sets, examples)
+        start = draft.size.minimum(spare.size).where(met, roomy)
+        draft = Solution(draft.ranks, start).where(reached, spare)
+        # A ranking may fail again at larger sizes, so never search past one that passed.
+        bound = roomy.where(met, most)
+    reached, verified = _bisect(game, objective, draft, bound, examples)
     best = Solution(draft.ranks, verified.where(verified < most, reached))
     jumped = (reached < verified) & (reached <= _SHORTLIST)
     if jumped.any():
-        ranks, bound = draft.ranks[jumped], verified[jumped]
+        ranks, known = draft.ranks[jumped], verified[jumped]
         landed = _land(game, objective, Solution(ranks, reached[jumped]), examples[jumped])
         met, _ = _test(game, objective, landed.sets, examples[jumped])
-        best.put(jumped, landed.where(met & (landed.size < bound), best.at(jumped)))
+        best.put(jumped, landed.where(met & (landed.size < known), best.at(jumped)))
     return best
 
 
@@ -108,13 +111,13 @@ def _test(
 
 
 def _bisect(
-    game: Game, objective: Objective, draft: Solution, examples: Tensor
+    game: Game, objective: Objective, draft: Solution, most: Tensor, examples: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Return the smallest size that meets or overshoots, and the smallest seen to meet.
 
-    It gallops from the draft's size until the former is bracketed, then bisects.
+    It gallops from the draft's size until the former is bracketed, then bisects. ``most``
+    is a size that is known to meet.
     """
-    most = objective.size[examples]
     low, high, verified, probe = torch.zeros_like(most), most, most, draft.size
     factor = 1.1
     while (open_ := high - low > (_SIZE_RESOLUTION * high).clamp_min(1)).any():
