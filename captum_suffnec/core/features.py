@@ -33,6 +33,7 @@ class Features:
 
     Attributes:
         grids: Consecutive runs that cover all features. Groups, if any, come first.
+        smooth: Whether any grid has an axis in space or time.
         count: The length of a feature vector.
         available: ``(B, count)``; False where an example lacks the feature or it is fixed.
     """
@@ -59,6 +60,7 @@ class Features:
             self._maps.append(self.grids[-1] if index is None else index)
         self.count = self.grids[-1].stop
         self.grids = [grid for grid in self.grids if grid.stop > grid.start]
+        self.smooth = any(grid.smooth_axes for grid in self.grids)
         self._n_elements = self._total(tuple(x.new_ones((), dtype=torch.bool) for x in inputs))
         self.available = self._n_elements > 0
         if self.count == 0:

@@ -64,8 +64,7 @@ class AreaMask(Relaxation):
         self.parameters = self._pyramid.noisy.new_zeros(len(examples), self._pyramid.count)
         self._average = self.parameters.clone()
         self._adam = Adam(self.parameters, _BETAS, epsilon=1e-14)
-        smooth = any(grid.smooth_axes for grid in game.features.grids)
-        self._pace = _SMOOTH_PACE if smooth else _UNSTRUCTURED_PACE
+        self._pace = _SMOOTH_PACE if game.features.smooth else _UNSTRUCTURED_PACE
         generator = game.generator("solver")
         self._schedule = torch.stack(_schedule(steps, learning_rate, self._pace), 1).to(
             self.parameters
@@ -136,8 +135,7 @@ class AreaMask(Relaxation):
         if self.objective.tolerance is None:
             cost = gap.where(self._area.round() == self._last, math.inf)
         else:
-            tolerance = self.objective.tolerance[self.examples].unsqueeze(1)
-            tolerance = tolerance * _SPARE_MARGIN
+            tolerance = _SPARE_MARGIN * self.objective.tolerance[self.examples].unsqueeze(1)
             overshot = (self._area * _OVERSHOT_COST).where(missing <= tolerance, math.inf)
             cost = self._area.where(gap <= tolerance, overshot)
         better = (cost < self._spare_cost) & (now.hard > 0)

@@ -70,8 +70,8 @@ def _choose(
     ):
         return Exhaustive()
     beam = Beam() if cost > _DEAR_SET else _CHEAP_BEAM
-    smooth = any(grid.smooth_axes for grid in game.features.grids)
-    if not smooth and (n <= _ALWAYS_DISCRETE or beam_sets <= affordable) and n <= beam.max_features:
+    small = (n <= _ALWAYS_DISCRETE or beam_sets <= affordable) and n <= beam.max_features
+    if small and not game.features.smooth:
         return beam
     found = gradients()
     return beam if found.path is None or (found.flat and n <= beam.max_features) else None
