@@ -123,7 +123,8 @@ def smallest_sets(model, x, labels, activation, peers):
 def main():
     parser = photo_arguments(__doc__, count=64)
     parser.add_argument("--no-peers", action="store_true")
-    parser.add_argument("--no-smallest", action="store_true", help="only the gaps at size=0.1")
+    parts = {"gaps": gaps_at_a_tenth, "smallest": smallest_sets}
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--outputs", nargs="+", choices=OUTPUTS, default=OUTPUTS)
     arguments = parser.parse_args()
     model, x, labels = load_photos(arguments)
@@ -132,9 +133,8 @@ def main():
         np.random.seed(0)
         methods = {} if arguments.no_peers else peer_methods(model, activation)
         peers = {name: method(x, labels) for name, method in methods.items()}
-        gaps_at_a_tenth(model, x, labels, activation, peers)
-        if not arguments.no_smallest:
-            smallest_sets(model, x, labels, activation, peers)
+        for part in arguments.parts:
+            parts[part](model, x, labels, activation, peers)
 
 
 if __name__ == "__main__":
