@@ -22,6 +22,7 @@ _HUBER = 0.5
 _AVERAGING = 0.15
 _BETAS = (0.7, 0.99)
 _HARD_EVERY, _ALL_HARD_FROM = 8, 0.85  # such steps show the model the hard set
+_PROVED_BY = 0.35
 _OVERSHOT_COST = 2.0  # a prefix of a set that overshoots may meet the tolerance, or may not
 _SPARE_MARGIN = 0.7  # a spare must still pass at the model's own precision
 _BARRED = -1e4
@@ -85,7 +86,12 @@ class AreaMask(Relaxation):
         self._spare_cost = torch.full_like(self._most, math.inf)
 
     def _now(self) -> _Schedule:
-        return _Schedule(*self._schedule[self.clock].unbind(1))
+        now = _Schedule(*self._schedule[self.clock].unbind(1))
+        if self.objective.tolerance is None or not self.game.features.smooth:
+            return now
+        # A soft mask can pass by its grey levels alone. Where no hard one has, stop trusting it.
+        unproved = self._spare_cost.isinf() & (self.clock >= _PROVED_BY * self.steps)
+        return now._replace(hard=now.hard.maximum(unproved))
 
     def sample(self, parameters: Tensor) -> Tensor:
         now = self._now()
