@@ -33,8 +33,8 @@ def plot_table(
     if names is None or len(names) != len(x):
         names = [f"column {column}" for column in range(len(x))]
     shown = attributions.argsort(descending=True, stable=True)[:max_features].tolist()
-    figure = new_figure(9.5, 1.6 + 0.3 * max(len(shown), 4))
-    ranking, outputs = figure.subplots(1, 2, width_ratios=(3, 2))
+    figure = new_figure(11, 1.6 + 0.3 * max(len(shown), 4))
+    ranking, outputs = figure.subplots(1, 2, width_ratios=(5, 4))
     colours = [ACCENT if mask[column] else _MUTED for column in shown]
     ranking.barh(range(len(shown)), attributions[shown].tolist(), color=colours)
     labels = [f"{names[column]:.32} = {x[column]:.4g}" for column in shown]
