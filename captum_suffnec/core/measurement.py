@@ -8,7 +8,7 @@ from torch import Tensor
 
 from captum_suffnec.core.distance import check_distances
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.objective import KEPT, REMOVED, side_distances, side_goals, side_masks
+from captum_suffnec.core.objective import BOTH, REMOVED, side_distances, side_goals, side_masks
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Measurement:
 
 
 def measure(
-    game: Game, sets: Tensor, examples: Tensor, sides: tuple[int, ...] = (KEPT, REMOVED)
+    game: Game, sets: Tensor, examples: Tensor, sides: tuple[int, ...] = BOTH
 ) -> Measurement:
     """Measure ``(E, features)`` sets on the user's model as it is."""
     samples = game.samples(side_masks(sets.unsqueeze(1), sides), examples)

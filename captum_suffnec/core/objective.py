@@ -11,6 +11,7 @@ from torch import Tensor
 from captum_suffnec.core.game import Game
 
 KEPT, REMOVED = 0, 1
+BOTH = (KEPT, REMOVED)
 DEFAULT_RTOL = 0.1
 DEFAULT_SIZE = 0.1  # where a tolerance has no meaning
 
@@ -63,6 +64,11 @@ def side_masks(sets: Tensor, sides: tuple[int, ...]) -> Tensor:
 def side_goals(game: Game, examples: Tensor, sides: tuple[int, ...]) -> Tensor:
     """``(E, sides, K)``: f(x) for the kept side and f_empty for the removed one."""
     return torch.stack([(game.empty if side else game.prediction)[examples] for side in sides], 1)
+
+
+def side_starts(game: Game, examples: Tensor, sides: tuple[int, ...]) -> Tensor:
+    """``(E, sides, K)``: what each side predicts for the empty set, which is the other's goal."""
+    return side_goals(game, examples, tuple(1 - side for side in sides))
 
 
 def side_predictions(game: Game, sets: Tensor, examples: Tensor, sides: tuple[int, ...]) -> Tensor:
@@ -121,10 +127,11 @@ class Constraint:
         # The factor keeps 10% of 30 at 3, though 0.1 * 30 is above 3 in floating point.
         return (counts.cpu().double() * (float(self.size) * (1 - 1e-7))).ceil().to(counts)
 
+    def tolerance(self, game: Game) -> Tensor:
+        """``(B,)``: the gap to meet, where no size is given."""
+        rtol = DEFAULT_RTOL if self.atol is None and self.rtol is None else self.rtol or 0.0
+        return ((self.atol or 0.0) + rtol * game.scale).maximum(game.rounding())
+
     def objective(self, game: Game, alpha: float, allowed: Tensor) -> Objective:
         size = self.most_features(game.features.available.sum(1)).minimum(allowed.sum(1))
-        if self.size is not None:
-            return Objective(alpha, allowed, size)
-        rtol = DEFAULT_RTOL if self.atol is None and self.rtol is None else self.rtol or 0.0
-        tolerance = (self.atol or 0.0) + rtol * game.scale
-        return Objective(alpha, allowed, size, tolerance.maximum(game.rounding()))
+        return Objective(alpha, allowed, size, self.tolerance(game) if self.size is None else None)

@@ -10,9 +10,9 @@ from torch import Tensor
 from captum_suffnec.core.distance import Distance
 from captum_suffnec.core.fast_path import FastPath
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.objective import side_masks
+from captum_suffnec.core.objective import BOTH, side_masks
 from captum_suffnec.fans.dual_stage import DualStageTest
-from captum_suffnec.fans.pool import BOTH, Part
+from captum_suffnec.fans.pool import Part
 
 # The margin's weight: far below a step in PNS, so that it only breaks ties.
 _TIE_BREAK = 1e-4

@@ -10,6 +10,7 @@ from torch import Tensor
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import (
+    BOTH,
     KEPT,
     REMOVED,
     Constraint,
@@ -17,6 +18,7 @@ from captum_suffnec.core.objective import (
     side_distances,
     side_goals,
     side_predictions,
+    side_starts,
     weigh,
     weighted_sides,
 )
@@ -177,11 +179,9 @@ def smallest_size(
     alpha, constraint = check_alpha(alpha), Constraint(None, atol, rtol)
     sides = weighted_sides(alpha)
     with open_game(forward_func, inputs, **problem) as game:
-        objective = constraint.objective(game, alpha, game.features.available)
-        tolerance = objective.tolerance
-        assert tolerance is not None
+        tolerance, high = constraint.tolerance(game), game.features.available.sum(1)
         ranks = ranked(game, feature_scores(game, attributions, absolute))
-        low, high = torch.full_like(objective.size, -1), objective.size.clone()
+        low = torch.full_like(high, -1)
 
         def narrow(counts: Tensor) -> None:
             """Move ``high`` to the first of these rising sizes that passes."""
@@ -230,7 +230,7 @@ def prefix_predictions(
     game: Game,
     ranks: Tensor,
     counts: Tensor,
-    sides: tuple[int, ...] = (KEPT, REMOVED),
+    sides: tuple[int, ...] = BOTH,
     examples: Tensor | None = None,
 ) -> Tensor:
     """``(E, S, sides, K)`` predictions. Repeated, empty and full sets cost no pass."""
@@ -238,7 +238,7 @@ def prefix_predictions(
     distinct, inverse = counts.unique(dim=1, return_inverse=True)
     full = distinct == game.features.available[examples].sum(1, keepdim=True)
     goals = side_goals(game, examples, sides).unsqueeze(1)
-    nothing = side_goals(game, examples, tuple(1 - side for side in sides)).unsqueeze(1)
+    nothing = side_starts(game, examples, sides).unsqueeze(1)
     values = torch.where(full[:, :, None, None], goals, nothing)
     needed = (~full & (distinct > 0)).any(0).nonzero().squeeze(1)
     per_block = max(1, _MASK_ELEMENTS // ranks.shape[1])
@@ -254,7 +254,7 @@ def gap_curves(
 ) -> GapCurves:
     fraction = _fractions(game, counts)
     x = fraction if thresholds is None else fraction.new_tensor(thresholds).expand_as(fraction)
-    return GapCurves(x, fraction, *_gaps(game, values, (KEPT, REMOVED), game.everyone).unbind(2))
+    return GapCurves(x, fraction, *_gaps(game, values, BOTH, game.everyone).unbind(2))
 
 
 def _gaps(game: Game, values: Tensor, sides: tuple[int, ...], examples: Tensor) -> Tensor:

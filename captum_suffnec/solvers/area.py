@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.objective import DEFAULT_RTOL, side_distances, side_goals, weigh
+from captum_suffnec.core.objective import DEFAULT_RTOL, side_distances, side_starts, weigh
 from captum_suffnec.solvers.descent import Adam, Draft, LogisticNoise, Relaxation, Task
 from captum_suffnec.solvers.prefixes import gap_and_shortfall
 from captum_suffnec.solvers.pyramid import Pyramid
@@ -79,7 +79,7 @@ class AreaMask(Relaxation):
             self._first = self._first.maximum(self._last)
         self._area = self._first.clamp_min(1)
         self._scale = game.scale[examples].unsqueeze(1)
-        opposite = side_goals(game, examples, tuple(1 - side for side in self.objective.sides))
+        opposite = side_starts(game, examples, self.objective.sides)
         self._outward = (self.goals - opposite) / self._scale.unsqueeze(1)
         self._logits = self.parameters.new_zeros(self.allowed.shape)
         self._spare, self._spare_area = self._logits.clone(), self._most.clone()

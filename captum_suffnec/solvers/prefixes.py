@@ -12,6 +12,7 @@ from captum_suffnec.core.objective import (
     side_distances,
     side_goals,
     side_predictions,
+    side_starts,
     weigh,
 )
 from captum_suffnec.solvers.base import Solution
@@ -36,7 +37,7 @@ def gap_and_shortfall(
     goals = side_goals(game, examples, sides)
     gaps = short = side_distances(game, values, goals, sides)
     if not game.distance.shape:
-        opposite = side_goals(game, examples, tuple(1 - side for side in sides))
+        opposite = side_starts(game, examples, sides)
         short = gaps * ((values - goals).sign() != (goals - opposite).sign()).squeeze(-1)
     return weigh(gaps, objective.alpha), weigh(short, objective.alpha)
 

@@ -77,8 +77,7 @@ class Scorer:
         values = prefix_predictions(game, ranks, torch.cat(groups, 1))
         parts = values.split([counts.shape[1] for counts in groups], 1)
         top, by_size, by_threshold = map(gap_curves, [game] * 3, groups, parts)
-        tolerance = Constraint().objective(game, 0.5, game.features.available).tolerance
-        assert tolerance is not None
+        tolerance = Constraint().tolerance(game)
 
         def smallest(gaps: Tensor) -> Tensor:
             return by_size.fraction.where(gaps <= tolerance.unsqueeze(1), 1).amin(1)
