@@ -113,6 +113,7 @@ def torchrun(processes, output_dir, logs, fatal=-1):
         capture_output=True,
         timeout=300,
     )
+    print(finished.stderr.decode())  # pytest shows it on a failure
     batches = [list(map(int, log.read_text().split())) for log in sorted(logs.glob("*.log"))]
     return finished.returncode, batches
 

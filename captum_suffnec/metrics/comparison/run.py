@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 from captum_suffnec.core.model import owner_of
 from captum_suffnec.core.objective import DEFAULT_SIZE, Constraint
 from captum_suffnec.core.selection import read_attributions
+from captum_suffnec.core.workers import Workers, join_workers
 from captum_suffnec.metrics.comparison.batches import PER_EXAMPLE, Batch, Batches
 from captum_suffnec.metrics.comparison.fingerprints import fingerprint
 from captum_suffnec.metrics.comparison.folder import RunFolder
@@ -19,7 +20,6 @@ from captum_suffnec.metrics.comparison.methods import Method, read_methods
 from captum_suffnec.metrics.comparison.result import Comparison
 from captum_suffnec.metrics.comparison.scoring import Record, Scorer
 from captum_suffnec.metrics.comparison.tally import Tally
-from captum_suffnec.metrics.comparison.workers import Workers, join_workers
 from captum_suffnec.metrics.curves import THRESHOLDS
 
 _SIZES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75)
@@ -82,10 +82,8 @@ def compare(
     scorer = Scorer(
         model, read_methods(methods), size, fractions, cuts, absolute, seed, place, problem
     )
-    workers, folder = join_workers(), None if output_dir is None else RunFolder(Path(output_dir))
+    folder = None if output_dir is None else RunFolder(Path(output_dir))
     ready = {name: method for name, method in scorer.methods.items() if method.is_ready}
-    if folder or workers.count > 1 or ready:
-        batches.require_fixed_order()
     _check_lengths(ready, batches.n_examples)
     settings = {
         "methods": list(scorer.methods),
@@ -93,12 +91,15 @@ def compare(
         "sizes": fractions,
         "thresholds": cuts,
     }
-    with torch.random.fork_rng([]):  # a loader draws a seed each time that it starts
+    # A loader draws a seed each time that it starts.
+    with join_workers() as workers, torch.random.fork_rng([]):
+        if folder or workers.count > 1 or ready:
+            batches.require_fixed_order()
         if folder:
             _resume(folder, scorer, batches, workers, settings)
-        tally = _score_share(scorer, batches, workers, folder, show_progress)
+        shares = workers.gather(_score_share(scorer, batches, workers, folder, show_progress))
     whole = Tally()
-    for share in workers.gather(tally):
+    for share in shares:
         whole.absorb(share)
     if not whole.batches:
         raise ValueError("data yielded no batches.")

@@ -2,10 +2,10 @@
 
 import atexit
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cache
 from typing import Any, TypeVar
 
 import torch.distributed as dist
@@ -15,7 +15,7 @@ T = TypeVar("T")
 _PATIENCE = timedelta(days=30)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Workers:
     """This process among all. It owns every batch whose index it contains."""
 
@@ -44,19 +44,24 @@ class Workers:
             raise ValueError(failure)
 
 
-def join_workers() -> Workers:
-    """Use the script's process group, or start one if torchrun launched several processes."""
-    if not dist.is_available():
-        return Workers()
-    if not dist.is_initialized() and int(os.environ.get("WORLD_SIZE", "1")) > 1:
+@contextmanager
+def join_workers() -> Iterator[Workers]:
+    """Use the script's processes, or connect them if torchrun launched several."""
+    launched = int(os.environ.get("WORLD_SIZE", "1")) > 1
+    if dist.is_available() and launched and not dist.is_initialized():
         dist.init_process_group("gloo")
         atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
-    if not dist.is_initialized():
-        return Workers()
-    return Workers(dist.get_rank(), dist.get_world_size(), _results_group(dist.group.WORLD))
-
-
-@cache
-def _results_group(_world: Any) -> Any:
-    # Results are small CPU objects, whichever backend the script uses for its GPUs.
-    return dist.new_group(backend="gloo", timeout=_PATIENCE)
+    if not (dist.is_available() and dist.is_initialized()):
+        yield Workers()
+        return
+    # Gloo carries small CPU objects, whichever backend the script uses for its GPUs.
+    workers = Workers(
+        dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo", timeout=_PATIENCE)
+    )
+    try:
+        yield workers
+    finally:
+        # Only dropping the last reference joins Gloo's threads. One that is still releasing
+        # tensors when Python exits aborts the process.
+        dist.destroy_process_group(workers.group)
+        workers.group = None
