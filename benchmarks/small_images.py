@@ -1,4 +1,4 @@
-"""MNIST, Fashion-MNIST and CIFAR-10 with pixels in [-1, 1], and a LeNet trained on each."""
+"""MNIST, Fashion-MNIST and CIFAR-10 with pixels in [-1, 1], and small classifiers for them."""
 
 import gzip
 import zipfile
@@ -62,9 +62,24 @@ def train_lenet(x, y, steps=2500):
     convolutions += [nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()]
     width = nn.Sequential(*convolutions)(x[:1]).shape[1]
     head = [nn.Linear(width, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10)]
-    model = nn.Sequential(*convolutions, *head)
+    return _train(nn.Sequential(*convolutions, *head), x, y, steps)
+
+
+def train_convnet(x, y, steps=1000):
+    """Three blocks of convolution, batch norm and pooling."""
+    torch.manual_seed(0)
+    blocks = []
+    for before, after in ((x.shape[1], 32), (32, 64), (64, 128)):
+        blocks += [nn.Conv2d(before, after, 3, padding=1), nn.MaxPool2d(2)]
+        blocks += [nn.BatchNorm2d(after), nn.ReLU()]
+    model = nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, 10))
+    return _train(model.to(memory_format=torch.channels_last), x, y, steps, anneal=True)
+
+
+def _train(model, x, y, steps, anneal=False):
     optimiser = torch.optim.AdamW(model.parameters(), 2e-3, weight_decay=0.05)
-    for batch in torch.randint(len(x), (steps, 64)):
+    for step, batch in enumerate(torch.randint(len(x), (steps, 64))):
+        optimiser.param_groups[0]["lr"] = 6e-3 * (1 - step / steps) if anneal else 2e-3
         optimiser.zero_grad()
         nn.functional.cross_entropy(model(x[batch]), y[batch]).backward()
         optimiser.step()
