@@ -79,6 +79,11 @@ class Game:
     def references(self) -> list[SampledReference]:
         return [r.fill for r in self.removals if isinstance(r.fill, SampledReference)]
 
+    @property
+    def expensive(self) -> bool:
+        """Whether filling a row costs far more than the model's pass over it."""
+        return any(reference.expensive for reference in self.references)
+
     @cached_property
     def population(self) -> int | None:
         """The number of equally likely fills, if finite."""
@@ -88,6 +93,8 @@ class Game:
     @cached_property
     def n_draws(self) -> int:
         search, check = (16, 64) if self.profile.row_cost > _DEAR_ROW else (128, 1024)
+        if self.expensive:
+            search, check = 4, 16
         if any(reference.antithetic for reference in self.references):
             search //= 2
         wanted = self.n_samples or (search if self.stage == "search" else check)
@@ -114,6 +121,9 @@ class Game:
 
     @cached_property
     def draws(self) -> tuple[Tensor | None, ...]:
+        for removal in self.removals:
+            if isinstance(removal.fill, SampledReference):
+                removal.fill.check(removal.inputs)
         generator = self.generator(self.stage)
         return tuple(removal.draw(self.n_draws, generator) for removal in self.removals)
 

@@ -29,6 +29,8 @@ class SampledReference(ABC):
         population: The number of equally likely outcomes, if finite. :meth:`draw` must
             then sample without replacement, and drawing them all is exact.
         antithetic: Whether draws ``2i`` and ``2i + 1`` form a dependent pair.
+        expensive: Whether a fill costs far more than a pass of the model. Such a reference
+            gets few draws by default, and ``solver="auto"`` searches only a few features.
         feature_names: Names of a table's columns, for the printed result.
 
     Example:
@@ -39,6 +41,7 @@ class SampledReference(ABC):
 
     population: int | None = None
     antithetic: bool = False
+    expensive: bool = False
     feature_names: list[str] | None = None
 
     @abstractmethod
@@ -54,6 +57,9 @@ class SampledReference(ABC):
             draws: Some of the result of :meth:`draw`, on the inputs' device.
         """
         return draws.unsqueeze(0)
+
+    def check(self, inputs: Tensor) -> None:  # noqa: B027
+        """Raise if this batch does not suit the reference. :meth:`fill` sees only parts of it."""
 
     @property
     def conditional(self) -> bool:

@@ -41,10 +41,22 @@ def read_solver(solver: Any) -> Solver | None:
     )
 
 
+def check_searchable(game: Game, allowed: Tensor) -> None:
+    """Refuse an automatic search of many features where every set needs expensive fills."""
+    if game.expensive and (n := int(allowed.sum(1).max())) > _ALWAYS_DISCRETE:
+        raise ValueError(
+            f"reference is expensive, so solver='auto' searches up to {_ALWAYS_DISCRETE} features, "
+            f"and there are {n:,}. Group them into a few regions with feature_mask, or find the "
+            "set with baselines and pass this reference to metrics.audit or metrics.unified_gap. "
+            "To search anyway, name a solver."
+        )
+
+
 def choose_solvers(
     game: Game, objective: Objective, examples: Tensor, gumbel: Gumbel
 ) -> dict[Solver, Tensor]:
     """Split the examples among solvers. A choice depends on its own example's size alone."""
+    check_searchable(game, objective.allowed)
     counts = objective.allowed[examples].sum(1).tolist()
     gradients = cache(lambda: probe_gradients(game.plain, examples[:1], tuned=True))
     choose = cache(lambda n, most: _choose(game, objective, n, most, gradients) or gumbel)
@@ -62,13 +74,15 @@ def _choose(
     """Return a discrete solver, or None where gradients serve better."""
     rows = game.n_draws * game.rows_per_draw
     cost = game.profile.row_cost * rows
-    affordable = min(_ROWS // rows, _ACTIVATIONS // cost)
+    affordable = 0 if game.expensive else min(_ROWS // rows, _ACTIVATIONS // cost)
     # Under a tolerance the size is unknown; a quarter of the features is typical.
     beam_sets = 4 * n * (most if objective.tolerance is None else (n + 3) // 4)
     if count_subsets(n, most) <= min(max(affordable, beam_sets), _ROWS) and (
         most > 1 or n <= max(affordable, _ALWAYS_DISCRETE)
     ):
         return Exhaustive()
+    if game.expensive:
+        return Beam()
     beam = Beam() if cost > _DEAR_SET else _CHEAP_BEAM
     small = (n <= _ALWAYS_DISCRETE or beam_sets <= affordable) and n <= beam.max_features
     if small and not game.features.smooth:
