@@ -2,6 +2,7 @@
 
 from captum_suffnec.visualization.highlight import HighlightedText
 from captum_suffnec.visualization.image import plot_image
+from captum_suffnec.visualization.samples import plot_samples
 from captum_suffnec.visualization.table import plot_table
 
-__all__ = ["HighlightedText", "plot_image", "plot_table"]
+__all__ = ["HighlightedText", "plot_image", "plot_samples", "plot_table"]

@@ -30,9 +30,13 @@ def one_example(
         raise ValueError("explanation is of a tuple of inputs, and this plot shows one tensor.")
     if getattr(inputs, "shape", None) != mask.shape:
         raise ValueError(f"inputs must be the explained batch, a {tuple(mask.shape)} tensor.")
-    if not isinstance(index, Integral) or not -len(mask) <= index < len(mask):
-        raise ValueError(f"index must be an example from 0 to {len(mask) - 1}, got {index!r}.")
+    check_index(index, len(mask))
     return inputs[index].detach().cpu().double(), mask[index].cpu(), attributions[index].cpu()
+
+
+def check_index(index: int, n_examples: int) -> None:
+    if not isinstance(index, Integral) or not -n_examples <= index < n_examples:
+        raise ValueError(f"index must be an example from 0 to {n_examples - 1}, got {index!r}.")
 
 
 def outcome_labels(explanation: Explanation, index: int) -> tuple[str, str, str]:

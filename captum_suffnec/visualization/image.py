@@ -1,6 +1,6 @@
 """The plot of an image explanation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -10,6 +10,7 @@ from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.visualization.figures import ACCENT, new_figure, one_example, outcome_labels
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -45,12 +46,20 @@ def plot_image(
         headings = (f"{name}: {size}", "only the set kept", "the set removed")
         labels = outcome_labels(one, index)
         for axis, picture, heading, label in zip(axes, pictures, headings, labels, strict=True):
-            axis.imshow(picture.numpy(), interpolation="nearest")
-            axis.set_title(f"{heading}\n{label}", parse_math=False)
-            axis.set_axis_off()
-        if outline.any() and not outline.all() and min(outline.shape) > 1:
-            axes[0].contour(outline.float().numpy(), levels=[0.5], colors=ACCENT, linewidths=1.2)
+            draw_picture(axis, picture, f"{heading}\n{label}")
+        draw_outline(axes[0], outline)
     return figure
+
+
+def draw_picture(axis: "Axes", picture: Tensor, title: str, fontsize: str = "large") -> None:
+    axis.imshow(picture.numpy(), interpolation="nearest")
+    axis.set_title(title, parse_math=False, fontsize=fontsize)
+    axis.set_axis_off()
+
+
+def draw_outline(axis: "Axes", pixels: Tensor) -> None:
+    if pixels.any() and not pixels.all() and min(pixels.shape) > 1:
+        axis.contour(pixels.float().numpy(), levels=[0.5], colors=ACCENT, linewidths=1.2)
 
 
 def _panels(
@@ -61,6 +70,13 @@ def _panels(
     assert isinstance(explanation.baselines, Tensor)
     fill = explanation.baselines[index].cpu().double()
     x, mask, fill = map(channels_last, (x, mask, fill))
+    rgb = rgb_like(x, mean, std)
+    dimmed = rgb(x) * torch.where(mask.any(-1, keepdim=True), 1.0, 0.55)
+    return [dimmed, rgb(x.where(mask, fill)), rgb(x.where(~mask, fill))], mask.any(-1)
+
+
+def rgb_like(x: Tensor, mean: Any, std: Any) -> Callable[[Tensor], Tensor]:
+    """Return the map to RGB in [0, 1] for channels-last images on the scale of ``x``."""
     if mean is None and std is None:
         known = x[x.isfinite()]
         low, high = float(known.min()), float(known.max())
@@ -72,8 +88,7 @@ def _panels(
         shown = (shown + torch.as_tensor(0 if mean is None else mean)).nan_to_num().clamp(0, 1)
         return shown if shown.shape[-1] == 3 else shown.mean(-1, keepdim=True).expand(-1, -1, 3)
 
-    dimmed = rgb(x) * torch.where(mask.any(-1, keepdim=True), 1.0, 0.55)
-    return [dimmed, rgb(x.where(mask, fill)), rgb(x.where(~mask, fill))], mask.any(-1)
+    return rgb
 
 
 def channels_last(image: Tensor) -> Tensor:

@@ -1,0 +1,96 @@
+"""The plot of what a sampled reference puts around a set, and in its place."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from captum_suffnec.core.game import Game
+from captum_suffnec.core.objective import BOTH, side_masks
+from captum_suffnec.core.selection import open_sets
+from captum_suffnec.visualization.figures import check_index, new_figure
+from captum_suffnec.visualization.image import channels_last, draw_outline, draw_picture, rgb_like
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_SHOWN = 8
+_GREY = 0.5
+
+
+def plot_samples(
+    forward_func: Callable[..., Any],
+    inputs: Tensor,
+    attributions: Tensor,
+    index: int = 0,
+    *,
+    n_samples: int = 4,
+    mean: Sequence[float] | float | None = None,
+    std: Sequence[float] | float | None = None,
+    **options: Any,
+) -> "Figure":
+    """Plot samples with only the set kept and with it removed, and the prediction for each.
+
+    Each row begins with the pixels that it keeps, under its mean prediction.
+
+    Args:
+        forward_func: The model.
+        inputs: A ``(B, C, H, W)``, ``(B, H, W, C)`` or ``(B, H, W)`` batch.
+        attributions: A bool set, or scores to cut.
+        index: The example to show. No other is sampled.
+        n_samples: Draws per row. The first 8 are shown, and the mean covers all.
+        mean: With ``std``, the normalisation to undo, as for :func:`plot_image`.
+        std: See ``mean``.
+        **options: ``reference``, ``target``, ``size`` and so on, as for the gap metrics.
+
+    Example:
+        >>> plot_samples(model, x, result.mask, target=3, reference=Inpainting(pipeline))
+    """
+    if not isinstance(inputs, Tensor) or options.get("layer") is not None:
+        raise ValueError("plot_samples shows pixels: pass one tensor as inputs, and no layer.")
+    check_index(index, len(inputs))
+    x = _on_cpu(inputs[index])
+    with open_sets(forward_func, inputs, attributions, n_samples=n_samples, **options) as opened:
+        game, sets = opened
+        example = game.everyone[[index]]
+        sides = side_masks(sets[example].unsqueeze(1), BOTH)
+        rows = _rows(game, sides, example)
+        own, labels = _labels(game, sides, example)
+        chosen = channels_last(game.features.to_inputs(sets)[0][index].cpu()).any(-1, keepdim=True)
+    rgb = rgb_like(x, mean, std)
+    figure = new_figure(1.6 * (rows.shape[1] + 2), 4.1)
+    grid = figure.add_gridspec(2, rows.shape[1] + 2)
+    first = figure.add_subplot(grid[:, 0])
+    draw_picture(first, rgb(x), f"the input\n{own}", "medium")
+    draw_outline(first, chosen[..., 0])
+    for side, (name, shown) in enumerate({"set kept": chosen, "set removed": ~chosen}.items()):
+        pictures = [rgb(x).where(shown, _GREY), *(rgb(_on_cpu(row)) for row in rows[side])]
+        titles = [f"{name}\nmean {labels[side][0]}", *labels[side][1:]]
+        for column, picture in enumerate(pictures):
+            axis = figure.add_subplot(grid[side, column + 1])
+            draw_picture(axis, picture, titles[column], "medium")
+    return figure
+
+
+def _on_cpu(image: Tensor) -> Tensor:
+    return channels_last(image.detach().cpu().double())
+
+
+def _rows(game: Game, sides: Tensor, example: Tensor) -> Tensor:
+    """``(2, shown, ...)``: what the model is given on each side."""
+    (mask,), (draws,) = game.features.expand(sides, example), game.draws
+    return game.removals[0].apply(mask, example, None if draws is None else draws[:_MOST_SHOWN])[0]
+
+
+def _labels(game: Game, sides: Tensor, example: Tensor) -> tuple[str, list[list[str]]]:
+    """The input's label, and for each side its mean's and then each sample's."""
+    samples, own = game.samples(sides, example)[0], game.prediction[example]
+    values = torch.cat([samples.mean(1, keepdim=True), samples], 1)
+    if not game.distance.shape:
+        return f"prediction {own.item():.3g}", _texts(values[..., 0], "")
+    return "vector output", _texts(game.distance(own.unsqueeze(0), values), "moved by ")
+
+
+def _texts(values: Tensor, prefix: str) -> list[list[str]]:
+    return [[f"{prefix}{value:.3g}" for value in side] for side in values.tolist()]
