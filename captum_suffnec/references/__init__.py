@@ -3,6 +3,15 @@
 from captum_suffnec.references.base import FixedReference, Reference, SampledReference
 from captum_suffnec.references.blur import Blur
 from captum_suffnec.references.gaussian import Gaussian
+from captum_suffnec.references.inpainting import Inpainting
 from captum_suffnec.references.marginal import Marginal
 
-__all__ = ["Blur", "FixedReference", "Gaussian", "Marginal", "Reference", "SampledReference"]
+__all__ = [
+    "Blur",
+    "FixedReference",
+    "Gaussian",
+    "Inpainting",
+    "Marginal",
+    "Reference",
+    "SampledReference",
+]
