@@ -13,6 +13,8 @@ autodoc_default_options = {
     "members": True,
     # Ours, such as `attribute`, but none from these bases or above.
     "inherited-members": "Attribution,Module,tuple",
+    # Captum declares these on every attribution, without a body.
+    "exclude-members": "attribute_future,compute_convergence_delta",
 }
 autodoc_member_order = "bysource"
 autodoc_typehints = "description"

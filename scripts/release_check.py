@@ -23,7 +23,10 @@ assert library.__file__.startswith(sys.prefix), f"Imported from {library.__file_
 x = torch.ones(2, 4)
 comparison = library.metrics.compare(lambda rows: rows.sum(1), x, {"input": x})
 comparison.to_html("report.html")
-features = {"pandas": comparison.to_pandas}
+features = {
+    "pandas": comparison.to_pandas,
+    "captum_suffnec[inpainting]": lambda: library.references.Inpainting("."),
+}
 for package, feature in features.items():
     try:
         feature()
