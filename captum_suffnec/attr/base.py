@@ -2,17 +2,25 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from captum.attr import Attribution
 from captum.log import log_usage
 from torch import nn
 
+from captum_suffnec.attr.call import Call
+from captum_suffnec.attr.results import read_names
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
+from captum_suffnec.core.objective import Constraint
+from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.readout import Activation, check_activation
+from captum_suffnec.core.selection import feature_scores
+from captum_suffnec.solvers import Solver
+from captum_suffnec.solvers.choice import read_solver
 
 _WARNINGS = {
     "trivial": "the baseline alone gives the same prediction, so the attributions are zero. "
@@ -84,6 +92,27 @@ class SetAttribution(Attribution, ABC):
         feature_mask: Any = None,
     ) -> Explanation:
         """Find each example's set, and verify it on the model."""
+
+    @contextmanager
+    def _call(
+        self,
+        inputs: TensorOrTuple,
+        size: int | float | None = None,
+        atol: float | None = None,
+        rtol: float | None = None,
+        solver: str | Solver = "auto",
+        start: TensorOrTuple | None = None,
+        show_progress: bool = False,
+        feature_names: Sequence[str] | None = None,
+        **problem: Any,
+    ) -> Iterator[Call]:
+        constraint, chosen = Constraint(size, atol, rtol), read_solver(solver)
+        progress = self.get_name() if show_progress else None
+        as_tuple = self._gives_tuples(inputs)
+        with open_game(self.forward_func, inputs, **self._model_options, **problem) as game:
+            scores = None if start is None else feature_scores(game, start, False, "start")
+            names = read_names(game, feature_names)
+            yield Call(game, constraint, chosen, scores, progress, as_tuple, names)
 
     @property
     def _model_options(self) -> dict[str, Any]:

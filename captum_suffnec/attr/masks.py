@@ -1,44 +1,20 @@
 """Sufficient, necessary and unified masks."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from captum_suffnec.attr.base import SetAttribution
-from captum_suffnec.attr.results import read_names, to_explanation
+from captum_suffnec.attr.call import Call
 from captum_suffnec.core.arguments import TensorOrTuple, check_count
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
-from captum_suffnec.core.game import Game
-from captum_suffnec.core.objective import Constraint, check_alpha
-from captum_suffnec.core.problem import open_game
+from captum_suffnec.core.objective import check_alpha
 from captum_suffnec.core.readout import Activation
 from captum_suffnec.solvers import Solver
-from captum_suffnec.solvers.choice import read_solver
-from captum_suffnec.solvers.pipeline import Outcome, find_sets
-
-
-@dataclass(frozen=True)
-class _Call:
-    """One call's game and settings."""
-
-    game: Game
-    constraint: Constraint
-    solver: Solver | None
-    progress: str | None
-    as_tuple: bool
-    names: list[str] | None
-
-    def find(self, alphas: Sequence[float], allowed: Tensor | None = None) -> list[Outcome]:
-        allowed = self.game.features.available if allowed is None else allowed
-        return find_sets(self.game, self.constraint, alphas, allowed, self.solver, self.progress)
-
-    def present(self, outcome: Outcome) -> Explanation:
-        return to_explanation(self.game, outcome, self.as_tuple, self.names)
+from captum_suffnec.solvers.pipeline import Outcome
 
 
 class UnifiedMask(SetAttribution):
@@ -89,6 +65,7 @@ class UnifiedMask(SetAttribution):
         shared_dims: Any = None,
         smooth_dims: Any = None,
         solver: str | Solver = "auto",
+        start: TensorOrTuple | None = None,
         internal_batch_size: int | None = None,
         seed: int = 0,
         show_progress: bool = False,
@@ -117,6 +94,8 @@ class UnifiedMask(SetAttribution):
             smooth_dims: Dimensions in space or time. Default: the others of such inputs.
             solver: ``"auto"``, ``"gumbel"``, ``"beam"``, ``"exhaustive"`` or an object from
                 ``captum_suffnec.solvers``.
+            start: Any attribution, or a bool set, for the search to start from. The result is
+                no worse than its top features.
             internal_batch_size: The most rows in one forward pass. The default bounds memory.
             seed: Of a private generator.
             show_progress: Show a progress bar.
@@ -148,26 +127,6 @@ class UnifiedMask(SetAttribution):
             raise ValueError("alphas is empty: give one or more numbers from 0 to 1.")
         with self._call(inputs, **options) as call:
             return dict(zip(weights, map(call.present, call.find(weights)), strict=True))
-
-    @contextmanager
-    def _call(
-        self,
-        inputs: TensorOrTuple,
-        size: int | float | None = None,
-        atol: float | None = None,
-        rtol: float | None = None,
-        solver: str | Solver = "auto",
-        show_progress: bool = False,
-        feature_names: Sequence[str] | None = None,
-        **problem: Any,
-    ) -> Iterator[_Call]:
-        constraint, chosen = Constraint(size, atol, rtol), read_solver(solver)
-        progress = self.get_name() if show_progress else None
-        as_tuple = self._gives_tuples(inputs)
-        with open_game(self.forward_func, inputs, **self._model_options, **problem) as game:
-            yield _Call(
-                game, constraint, chosen, progress, as_tuple, read_names(game, feature_names)
-            )
 
 
 class SufficientMask(UnifiedMask):
@@ -214,7 +173,7 @@ class SufficientMask(UnifiedMask):
             return [call.present(outcome) for outcome in _disjoint(call, max_sets)]
 
 
-def _disjoint(call: _Call, max_sets: int) -> Iterator[Outcome]:
+def _disjoint(call: Call, max_sets: int) -> Iterator[Outcome]:
     allowed = call.game.features.available
     for turn in range(max_sets):
         (outcome,) = call.find([1.0], allowed)

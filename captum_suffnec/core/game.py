@@ -52,7 +52,6 @@ class Game:
     removals: tuple[Removal, ...]
     profile: Profile
     prediction: Tensor  # f(x), (B, K)
-    rows_per_pass: int
     n_samples: int | None
     seed: int
     stage: Stage = "report"
@@ -66,6 +65,10 @@ class Game:
     def plain(self) -> "Game":
         """The game on the model's own predictions, from which another may be derived."""
         return self
+
+    @property
+    def rows_per_pass(self) -> int:
+        return self.model.rows_per_pass
 
     @property
     def is_probability(self) -> bool:
@@ -173,7 +176,9 @@ class Game:
 
     def _hard(self, keep: Tensor, examples: Tensor, finish: Callable[[Tensor], Tensor]) -> Tensor:
         draws = torch.arange(self.n_draws, device=examples.device)
-        values = self._in_chunks(self._run, keep, examples, draws, finish)
+        values = self.model.within_memory(
+            lambda: self._in_chunks(self._run, keep, examples, draws, finish)
+        )
         check_finite(values, examples, "with features removed; choose other baselines")
         return values
 

@@ -107,13 +107,13 @@ def _is_training(module: nn.Module) -> bool:
 
 
 def check_stable(
-    model: Model, readout: Readout, row: Tensors, other: Tensors, example: Tensor, pairs: bool
+    model: Model, readout: Readout, row: Tensors, other: Tensors, example: Tensor
 ) -> None:
     """Require one answer for ``row``, whether it is repeated or has ``other`` beside it."""
 
     def run(second: Tensors) -> Tensor:
         rows = (torch.cat(pair) for pair in zip(row, second, strict=True))
-        output = model(tuple(x if pairs else x[:1] for x in rows), example)
+        output = model(tuple(x[: model.rows_per_pass] for x in rows), example)
         # Logits show more than probabilities, but the user's own activation may be at fault.
         return (
             (output if readout.is_probability else readout.activate(output))

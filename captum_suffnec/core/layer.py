@@ -45,14 +45,15 @@ def layer_output(model: Model, layer: nn.Module, inputs: Tensors, rows: int | No
             )
         return outputs.pop()
 
+    def run(examples: Tensor) -> Tensor:
+        outputs.clear()  # of a pass that ran out of memory
+        model(tuple(x[examples] for x in inputs), examples)
+        return take(examples)
+
     with layer.register_forward_hook(record):
         profile, _ = profile_row(model, tuple(x[:1] for x in inputs), everyone[:1])
-        parts = [take(everyone[:1])]
-        if len(everyone) > 1:
-            for examples in everyone[1:].split(rows or profile.rows_per_pass(everyone.device)):
-                model(tuple(x[examples] for x in inputs), examples)
-                parts.append(take(examples))
-    return torch.cat(parts)
+        model.rows_per_pass = int(rows or profile.rows_per_pass(everyone.device))
+        return torch.cat([take(everyone[:1]), *model.in_passes(run, everyone[1:])])
 
 
 def from_layer(model: Model, layer: nn.Module, inputs: Tensors) -> Model:

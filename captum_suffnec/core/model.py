@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from captum_suffnec.core.arguments import Tensors
+
+T = TypeVar("T")
 
 
 class Model:
@@ -22,10 +24,12 @@ class Model:
         self.extra_args = extra_args
         self.counts = counts
         self.epsilon = 0.0  # of the output's type, known after the first call
+        self.rows_per_pass = 1  # until a row's cost is known
+        self._last_rows = 1
 
     def __call__(self, rows: Tensors, examples: Tensor) -> Tensor:
         """Run rows that cover ``examples`` in equal runs. The model may overwrite them."""
-        n_rows = len(rows[0])
+        n_rows = self._last_rows = len(rows[0])
         repeats = n_rows // len(examples)
         extra = [self._for_rows(arg, examples, repeats) for arg in self.extra_args]
         # A tensor, so that a replayed CUDA graph counts too.
@@ -41,6 +45,24 @@ class Model:
         precise = output.dtype if output.is_floating_point() else torch.float32
         self.epsilon = self.epsilon or torch.finfo(precise).eps
         return output.to(examples.device, torch.promote_types(precise, torch.float32))
+
+    def within_memory(self, work: Callable[[], T]) -> T:
+        """Do work that follows ``rows_per_pass``, which halves whenever memory runs out."""
+        while True:
+            self._last_rows = self.rows_per_pass
+            try:
+                return work()
+            except torch.OutOfMemoryError:
+                if min(self._last_rows, self.rows_per_pass) == 1:
+                    raise
+            # Outside the handler, whose traceback would keep the failed pass's tensors alive.
+            self.rows_per_pass = min(self._last_rows, self.rows_per_pass) // 2
+
+    def in_passes(self, run: Callable[[Tensor], T], examples: Tensor) -> list[T]:
+        """Apply ``run``, which needs one row per example, to chunks of ``examples``."""
+        if not len(examples):
+            return []
+        return self.within_memory(lambda: list(map(run, examples.split(self.rows_per_pass))))
 
     def _for_rows(self, arg: Any, examples: Tensor, repeats: int) -> Any:
         if isinstance(arg, Tensor) and arg.shape[:1] == self.counts.shape:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.game import Game
+from captum_suffnec.core.ranking import rank_features
 
 KEPT, REMOVED = 0, 1
 BOTH = (KEPT, REMOVED)
@@ -25,12 +26,14 @@ class Objective:
         allowed: ``(B, features)``; the features that may be chosen.
         size: ``(B,)``; the most features. All allowed ones under a tolerance.
         tolerance: ``(B,)``, or None when the size is the constraint.
+        start: ``(B, features)`` ranks from which a search may start.
     """
 
     alpha: float
     allowed: Tensor
     size: Tensor
     tolerance: Tensor | None = None
+    start: Tensor | None = None
 
     @property
     def sides(self) -> tuple[int, ...]:
@@ -132,6 +135,10 @@ class Constraint:
         rtol = DEFAULT_RTOL if self.atol is None and self.rtol is None else self.rtol or 0.0
         return ((self.atol or 0.0) + rtol * game.scale).maximum(game.rounding())
 
-    def objective(self, game: Game, alpha: float, allowed: Tensor) -> Objective:
+    def objective(
+        self, game: Game, alpha: float, allowed: Tensor, start: Tensor | None = None
+    ) -> Objective:
         size = self.most_features(game.features.available.sum(1)).minimum(allowed.sum(1))
-        return Objective(alpha, allowed, size, self.tolerance(game) if self.size is None else None)
+        tolerance = self.tolerance(game) if self.size is None else None
+        ranks = None if start is None else rank_features(start, allowed, game.generator("ties"))
+        return Objective(alpha, allowed, size, tolerance, ranks)

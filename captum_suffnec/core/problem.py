@@ -124,18 +124,19 @@ def _start(
     first, row = everyone[:1], tuple(x[:1] for x in inputs)
     profile, output = profile_row(model, row, first)
     readout.check(output)
-    rows = int(rows or profile.rows_per_pass(first.device))
-    parts = [readout(output, first)]
-    for chunk in everyone[1:].split(rows) if len(everyone) > 1 else ():
-        parts.append(readout(model(tuple(x[chunk] for x in inputs), chunk), chunk))
-    prediction = torch.cat(parts)
+    model.rows_per_pass = int(rows or profile.rows_per_pass(first.device))
+
+    def predict(chunk: Tensor) -> Tensor:
+        return readout(model(tuple(x[chunk] for x in inputs), chunk), chunk)
+
+    prediction = torch.cat([readout(output, first), *model.in_passes(predict, everyone[1:])])
     check_finite(prediction, everyone, "as it was given; check the inputs")
     other = tuple(_companion(removal, first) for removal in removals)
-    check_stable(model, readout, row, other, first, pairs=rows > 1)
+    model.within_memory(lambda: check_stable(model, readout, row, other, first))
     shape = tuple(prediction.shape[1:]) if prediction[0].numel() > 1 else ()
     flat = prediction.reshape(len(everyone), -1)
     rho = Distance(distance, shape)
-    return Game(model, readout, rho, features, removals, profile, flat, rows, n_samples, seed)
+    return Game(model, readout, rho, features, removals, profile, flat, n_samples, seed)
 
 
 def _companion(removal: Removal, first: Tensor) -> Tensor:

@@ -55,21 +55,23 @@ def open_sets(
             yield game, ((normalized(scores) if normalize else scores) > threshold) & available
 
 
-def read_attributions(attributions: Any) -> Tensors:
+def read_attributions(attributions: Any, name: str = "attributions") -> Tensors:
     given = attributions if isinstance(attributions, tuple) else (attributions,)
     if not all(hasattr(part, "dtype") for part in given):
         raise TypeError(
-            "attributions must be a tensor or a tuple of tensors. "
+            f"{name} must be a tensor or a tuple of tensors. "
             "For an Explanation, pass its .mask or its .attributions."
         )
     return tuple(map(torch.as_tensor, given))
 
 
-def feature_scores(game: Game, attributions: Any, absolute: bool) -> Tensor:
+def feature_scores(
+    game: Game, attributions: Any, absolute: bool, name: str = "attributions"
+) -> Tensor:
     """Return ``(B, features)`` means over each feature's elements."""
-    scores = game.features.mean(_aligned(game, read_attributions(attributions)))
+    scores = game.features.mean(_aligned(game, read_attributions(attributions, name), name))
     if not scores.isfinite().all():
-        raise ValueError("attributions has NaN or infinite values, which cannot be ranked.")
+        raise ValueError(f"{name} has NaN or infinite values, which cannot be ranked.")
     return scores.abs() if absolute else scores
 
 
@@ -86,15 +88,15 @@ def _check_cut(size: Any, threshold: Any, normalize: bool) -> None:
         raise ValueError("normalize=True only sets the scale of threshold: pass one too.")
 
 
-def _aligned(game: Game, parts: Tensors) -> Tensors:
+def _aligned(game: Game, parts: Tensors, name: str) -> Tensors:
     aligned = []
-    entries = per_input(parts, len(game.removals), "attributions")
+    entries = per_input(parts, len(game.removals), name)
     for part, removal in zip(entries, game.removals, strict=True):
         x = removal.inputs
         # Broadcast from the right, a (B, H, W) map would put its examples on the channels.
         if x.dim() >= 4 and part.shape == (len(x), *x.shape[2:]):
             part = part.unsqueeze(1)
-        aligned.append(align(part, x, "attributions", game.features.per_token))
+        aligned.append(align(part, x, name, game.features.per_token))
     return tuple(aligned)
 
 

@@ -4,5 +4,6 @@ from captum_suffnec.solvers.base import Solver
 from captum_suffnec.solvers.beam import Beam
 from captum_suffnec.solvers.exhaustive import Exhaustive
 from captum_suffnec.solvers.gumbel import Gumbel, PenalizedGumbel
+from captum_suffnec.solvers.penalized import Penalties
 
-__all__ = ["Beam", "Exhaustive", "Gumbel", "PenalizedGumbel", "Solver"]
+__all__ = ["Beam", "Exhaustive", "Gumbel", "PenalizedGumbel", "Penalties", "Solver"]

@@ -1,16 +1,17 @@
 """The default relaxation: a mask with a hard area budget and no penalty weight."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.objective import DEFAULT_RTOL, side_distances, side_starts, weigh
-from captum_suffnec.solvers.descent import Adam, Draft, LogisticNoise, Relaxation, Task
+from captum_suffnec.core.objective import DEFAULT_RTOL
+from captum_suffnec.solvers.base import Solution
+from captum_suffnec.solvers.descent import Adam, Draft, LogisticNoise, Relaxation
 from captum_suffnec.solvers.prefixes import gap_and_shortfall
 from captum_suffnec.solvers.pyramid import Pyramid
+from captum_suffnec.solvers.relaxed import BARRED, CutAtArea, Task
 
 # Pairs go from the first step to the last.
 _SHARPNESS = (4.0, 13.0)
@@ -18,14 +19,15 @@ _NOISE = (0.3, 0.1)
 _RATE = (1.0, 0.2)
 _OVERSHOOT = (2.0, 0.0)  # log-odds beyond the goal, so that progress does not stall near it
 _AREA_STEP = (0.25, 0.06)  # log of the factor by which a set that meets its tolerance shrinks
-_HUBER = 0.5
 _AVERAGING = 0.15
 _BETAS = (0.7, 0.99)
 _HARD_EVERY, _ALL_HARD_FROM = 8, 0.85  # such steps show the model the hard set
 _PROVED_BY = 0.35
 _OVERSHOT_COST = 2.0  # a prefix of a set that overshoots may meet the tolerance, or may not
 _SPARE_MARGIN = 0.7  # a spare must still pass at the model's own precision
-_BARRED = -1e4
+# A start skips the early schedule: this many steps, or more, run all of it.
+_FULL_SCHEDULE = 40
+_START_SPREAD = 0.5  # of a start's logits
 
 
 class _Pace(NamedTuple):
@@ -57,19 +59,20 @@ class _Schedule(NamedTuple):
 class AreaMask(Relaxation):
     """Logits cut where they keep a set area, which shrinks as the mask sharpens."""
 
-    def __init__(self, task: Task, steps: int, learning_rate: float) -> None:
-        super().__init__(task, steps)
+    def __init__(
+        self, task: Task, steps: int, learning_rate: float, start: Solution | None
+    ) -> None:
+        super().__init__(task, steps, log_odds=True)
         game, examples = self.game, self.examples
-        self.log_odds = game.is_probability and game.distance.function is None
         self._pyramid = Pyramid(game.features.grids, examples.device)
         self.parameters = self._pyramid.noisy.new_zeros(len(examples), self._pyramid.count)
         self._average = self.parameters.clone()
         self._adam = Adam(self.parameters, _BETAS, epsilon=1e-14)
         self._pace = _SMOOTH_PACE if game.features.smooth else _UNSTRUCTURED_PACE
         generator = game.generator("solver")
-        self._schedule = torch.stack(_schedule(steps, learning_rate, self._pace), 1).to(
-            self.parameters
-        )
+        begin = 0.0 if start is None else max(0.0, 1 - steps / _FULL_SCHEDULE)
+        schedule = _schedule(begin, steps, learning_rate, self._pace)
+        self._schedule = torch.stack(schedule, 1).to(self.parameters)
         self._chances = (torch.rand(steps, 3, generator=generator) * 2 - 1).to(self.parameters)
         self._noise = LogisticNoise((steps, 1, self._pyramid.count), generator, self.parameters)
         self._most = self.allowed.sum(1, keepdim=True).float()
@@ -77,10 +80,11 @@ class AreaMask(Relaxation):
         self._first = self._most * self._pace.first_share
         if self.objective.tolerance is None:
             self._first = self._first.maximum(self._last)
-        self._area = self._first.clamp_min(1)
+        self._area, self._prior = self._first.clamp_min(1), self.parameters.new_zeros(1)
+        if start is not None:
+            self._prior = _START_SPREAD * start.normal_scores(self.allowed)
+            self._area = start.size.unsqueeze(1).float().clamp_min(1) if begin else self._area
         self._scale = game.scale[examples].unsqueeze(1)
-        opposite = side_starts(game, examples, self.objective.sides)
-        self._outward = (self.goals - opposite) / self._scale.unsqueeze(1)
         self._logits = self.parameters.new_zeros(self.allowed.shape)
         self._spare, self._spare_area = self._logits.clone(), self._most.clone()
         self._spare_cost = torch.full_like(self._most, math.inf)
@@ -96,21 +100,14 @@ class AreaMask(Relaxation):
     def sample(self, parameters: Tensor) -> Tensor:
         now = self._now()
         noise = self._noise.at(self.clock) * (self._pyramid.noisy * now.noise)
-        logits = self._pyramid.logits(parameters + noise)
+        logits = self._pyramid.logits(parameters + noise) + self._prior
         logits = self._pyramid.shift(logits, self._area, self._chances[self.clock][0])
-        logits = logits.where(self.allowed, _BARRED)
+        logits = logits.where(self.allowed, BARRED)
         self._logits.copy_(logits.detach())
-        return _CutAtArea.apply(logits * now.sharpness, self._area, now.hard).unsqueeze(1)
+        return CutAtArea.apply(logits * now.sharpness, self._area, now.hard).unsqueeze(1)
 
     def loss(self, parameters: Tensor, predictions: Tensor) -> Tensor:
-        if self.log_odds:
-            log_p, log_q = (_log_mean_sigmoid(sign * predictions) for sign in (1, -1))
-            aim = (self.goals.logit(1e-7) + self._now().overshoot * self._outward).sigmoid()
-            return weigh(-(aim * log_p + (1 - aim) * log_q).sum(-1), self.objective.alpha)
-        gaps = side_distances(self.game, predictions.mean(1), self.goals, self.objective.sides)
-        relative = gaps / self._scale
-        losses = torch.nn.functional.huber_loss(relative, 0 * relative.detach(), "none", _HUBER)
-        return weigh(losses, self.objective.alpha)
+        return self.gaps.loss(predictions, self._now().overshoot)
 
     def update(self, gradient: Tensor, predictions: Tensor) -> None:
         now = self._now()
@@ -119,7 +116,7 @@ class AreaMask(Relaxation):
         gradient = torch.nn.functional.normalize(gradient / steepest.clamp_min(1e-30), dim=1)
         self._adam.step(gradient, self._pyramid.rates(self._area) * now.rate, self.clock)
         self._average.lerp_(self.parameters, _AVERAGING)
-        values = (predictions.sigmoid() if self.log_odds else predictions).mean(1)
+        values = self.gaps.means(predictions)
         gap, missing = gap_and_shortfall(self.game, self.objective, values, self.examples)
         self._keep_spare(gap.unsqueeze(1), missing.unsqueeze(1), now)
         self._resize(missing.unsqueeze(1), steepest == 0, now)
@@ -151,42 +148,16 @@ class AreaMask(Relaxation):
 
     def result(self) -> list[Draft]:
         return [
-            Draft(self._pyramid.logits(self._average), self._area.squeeze(1).round().long()),
+            Draft(
+                self._pyramid.logits(self._average) + self._prior,
+                self._area.squeeze(1).round().long(),
+            ),
             Draft(self._spare, self._spare_area.squeeze(1).round().long()),
         ]
 
 
-class _CutAtArea(torch.autograd.Function):
-    """sigmoid(logits - cut), where the cut has ``area`` logits above it; rounded if ``hard``."""
-
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, area: Tensor, hard: Tensor) -> Tensor:
-        # numpy's vectorised sort is many times faster than torch's on a CPU.
-        on_cpu = logits.device.type == "cpu"
-        ordered = torch.from_numpy(np.sort(logits.detach().numpy())) if on_cpu else logits.sort()[0]
-        below = logits.shape[1] - area.round().long()
-        sides = torch.cat([below - 1, below], 1).clamp(0, logits.shape[1] - 1)
-        soft = (logits - ordered.gather(1, sides).mean(1, keepdim=True)).sigmoid()
-        ctx.save_for_backward(soft)
-        return soft.lerp(soft.round(), hard)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        # The cut moves to hold the area, so features compete: only above-average ones rise.
-        (soft,) = ctx.saved_tensors
-        slope = soft * (1 - soft)
-        mean = (gradient * slope).sum(1, keepdim=True) / slope.sum(1, keepdim=True).clamp_min(1e-30)
-        return (gradient - mean) * slope, None, None
-
-
-def _log_mean_sigmoid(log_odds: Tensor) -> Tensor:
-    """Average probabilities over the draws of dimension 1, in log space."""
-    logs = torch.nn.functional.logsigmoid(log_odds)
-    return logs[:, 0] if logs.shape[1] == 1 else logs.logsumexp(1) - math.log(logs.shape[1])
-
-
-def _schedule(steps: int, learning_rate: float, pace: _Pace) -> _Schedule:
-    time = torch.linspace(0, 1, steps, dtype=torch.float32)
+def _schedule(begin: float, steps: int, learning_rate: float, pace: _Pace) -> _Schedule:
+    time = torch.linspace(begin, 1, steps, dtype=torch.float32)
 
     def geometric(ends: tuple[float, float]) -> Tensor:
         return ends[0] * (ends[1] / ends[0]) ** time

@@ -27,6 +27,11 @@ class Solution:
     def sets(self) -> Tensor:
         return self.ranks < self.size.unsqueeze(1)
 
+    def normal_scores(self, allowed: Tensor) -> Tensor:
+        """Scores in the order of the ranks, spread like a standard normal sample."""
+        count = allowed.sum(1, keepdim=True)
+        return -torch.special.ndtri((self.ranks.minimum(count - 1) + 0.5) / count).float()
+
     @classmethod
     def from_sets(cls, game: Game, sets: Tensor, scores: Tensor, allowed: Tensor) -> "Solution":
         """Rank each set first, with ``scores`` ordering both it and the rest."""

@@ -68,6 +68,9 @@ class Beam(Solver):
         def steps(place: int, example: int, ledger: Ledger) -> Steps[None]:
             for turn, objective in enumerate(objectives):
                 search = self._start(game, objective, example, ledger, sides, rounding[example])
+                if objective.start is not None:
+                    order = objective.start[example].argsort()[: objective.size[example]]
+                    yield from search.try_prefixes(order.tolist())
                 if objective.tolerance is None:
                     chosen = yield from search.least_gap(int(objective.size[example]))
                 else:

@@ -2,27 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from captum_suffnec.core.fast_path import FastPath
-from captum_suffnec.core.game import Game, check_finite
-from captum_suffnec.core.objective import Objective, side_goals, side_masks
+from captum_suffnec.core.game import check_finite
+from captum_suffnec.solvers.relaxed import SoftGaps, Task
 from captum_suffnec.solvers.replay import repeat_step
 
 _NOISE_OFFSETS = 2**14
-
-
-@dataclass(frozen=True)
-class Task:
-    """An objective on the examples that descend together."""
-
-    game: Game
-    objective: Objective
-    examples: Tensor
 
 
 class Draft(NamedTuple):
@@ -38,17 +28,16 @@ class Relaxation(ABC):
     Attributes:
         parameters: ``(E, P)``, updated in place.
         clock: The step's index, as a one-element tensor.
-        log_odds: Whether :meth:`loss` wants log-odds in place of probabilities.
+        gaps: Predicts for soft sets, and compares that with the goals.
     """
 
     parameters: Tensor
-    log_odds = False
 
-    def __init__(self, task: Task, steps: int) -> None:
+    def __init__(self, task: Task, steps: int, log_odds: bool) -> None:
         self.game, self.objective, self.examples = task.game, task.objective, task.examples
         self.steps = steps
         self.allowed = self.objective.allowed[self.examples]
-        self.goals = side_goals(self.game, self.examples, self.objective.sides)
+        self.gaps = SoftGaps(task, log_odds)
         self.clock = self.examples.new_zeros(1)
 
     @abstractmethod
@@ -72,17 +61,15 @@ def descend(
     relaxation: Relaxation, path: FastPath, graph: bool, tick: Callable[[], object]
 ) -> None:
     """Run all steps, each one batch of examples, draws and sides."""
-    game, examples, sides = relaxation.game, relaxation.examples, relaxation.objective.sides
+    game, examples = relaxation.game, relaxation.examples
     # Steps take turns through the search's draws.
     turn = torch.arange(min(game.draws_per_step, game.n_draws), device=examples.device)
     poison = torch.zeros(len(examples), device=examples.device)
 
     def step() -> None:
         parameters = relaxation.parameters.detach().requires_grad_()
-        keep = side_masks(relaxation.sample(parameters), sides)
         draws = (turn + len(turn) * relaxation.clock) % game.n_draws
-        values = game.relaxed(keep, examples, draws, path, relaxation.log_odds)
-        predictions = values.unflatten(1, (-1, len(sides))).transpose(2, 3).flatten(1, 2)
+        predictions = relaxation.gaps.predict(relaxation.sample(parameters), draws, path)
         (gradient,) = torch.autograd.grad(
             relaxation.loss(parameters, predictions).sum(), parameters
         )

@@ -1,6 +1,7 @@
 """Finding out whether gradients reach the features, and by which fast path."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -30,7 +31,9 @@ def probe_gradients(game: Game, example: Tensor, tuned: bool) -> Gradients:
     obstacle = ""
     for path in candidate_paths(game.profile, example.device, tuned):
         try:
-            drift, flat = _try(game, example, path)
+            drift, flat = game.model.within_memory(partial(_try, game, example, path))
+        except torch.OutOfMemoryError:
+            raise
         except Exception as error:  # the hard passes worked, so this is about gradients
             obstacle = f"{type(error).__name__}: {error}"
             continue

@@ -3,21 +3,23 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from captum_suffnec.core.arguments import check_count
+from captum_suffnec.core.arguments import check_count, check_weight
 from captum_suffnec.core.fast_path import FastPath
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import Objective
 from captum_suffnec.core.ranking import rank_features
 from captum_suffnec.solvers.area import AreaMask
 from captum_suffnec.solvers.base import Advance, Solution, Solver
-from captum_suffnec.solvers.descent import Relaxation, Task, descend
+from captum_suffnec.solvers.descent import Relaxation, descend
 from captum_suffnec.solvers.gradients import probe_gradients
-from captum_suffnec.solvers.penalized import PenalizedMask
+from captum_suffnec.solvers.penalized import PenalizedMask, Penalties
 from captum_suffnec.solvers.prefixes import best_prefix, smallest_prefix
+from captum_suffnec.solvers.relaxed import Task
+from captum_suffnec.solvers.starts import better_of, cut_ranking
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,14 +30,14 @@ class _GradientSolver(Solver):
 
     def __post_init__(self) -> None:
         check_count(self.steps, "steps")
-        _check_weight(self.learning_rate, "learning_rate", may_be_zero=False)
+        check_weight(self.learning_rate, "learning_rate", may_be_zero=False)
 
     @property
     def _masks_per_step(self) -> int:
         return 1
 
     @abstractmethod
-    def _relax(self, task: Task) -> Relaxation: ...
+    def _relax(self, task: Task, start: Solution | None) -> Relaxation: ...
 
     def solve(
         self, game: Game, objectives: Sequence[Objective], examples: Tensor, advance: Advance
@@ -46,36 +48,49 @@ class _GradientSolver(Solver):
                 f"solver='gumbel' needs gradients from the output to the inputs, and there are "
                 f"none ({gradients.obstacle}). Use solver='beam', or pass layer= for token ids."
             )
-        tick = self.steps * len(objectives)
-        solutions = []
-        for objective in objectives:
-            solutions.append(Solution.blank(len(examples), game))
-            masks = len(objective.sides) * self._masks_per_step
-            rows = masks * min(game.draws_per_step, game.n_draws) * game.rows_per_draw
-            # Even chunks that each finish before the next begins, so memory ignores the batch.
-            n_chunks = math.ceil(len(examples) / max(1, game.rows_per_pass // rows))
-            step = math.ceil(len(examples) / n_chunks)
-            for start in range(0, len(examples), step):
-                task = Task(game, objective, examples[start : start + step])
-                part = self._solve(task, gradients.path, rows, advance, len(task.examples) / tick)
-                solutions[-1].put(slice(start, start + step), part)
-        return solutions
+        work = 1 / (self.steps * len(objectives))
+        return [
+            self._in_groups(Task(game, one, examples), gradients.path, lambda n: advance(n * work))
+            for one in objectives
+        ]
 
-    def _solve(
-        self, task: Task, path: FastPath, rows: int, advance: Advance, work: float
-    ) -> Solution:
+    def _in_groups(self, task: Task, path: FastPath, advance: Advance) -> Solution:
+        """Even groups that each finish before the next begins, so memory ignores the batch."""
+        game, solution, done = task.game, Solution.blank(len(task.examples), task.game), 0
+
+        def next_group() -> Solution:
+            left = task.examples[done:]
+            n_groups = math.ceil(len(left) / max(1, game.rows_per_pass // self._rows(task)))
+            return self._solve(replace(task, examples=left.chunk(n_groups)[0]), path, advance)
+
+        while done < len(task.examples):
+            part = game.model.within_memory(next_group)
+            solution.put(slice(done, done + len(part.size)), part)
+            done += len(part.size)
+        return solution
+
+    def _rows(self, task: Task) -> int:
+        """The rows of one example in one step."""
+        game, masks = task.game, len(task.objective.sides) * self._masks_per_step
+        return masks * min(game.draws_per_step, game.n_draws) * game.rows_per_draw
+
+    def _solve(self, task: Task, path: FastPath, advance: Advance) -> Solution:
         game, objective, examples = task.game, task.objective, task.examples
+        start = None
+        if objective.start is not None:
+            start = cut_ranking(game, objective, objective.start[examples], examples)
         # A graph would freeze a user's sampler, and cannot hold recomputed chunks.
         conditional = any(reference.conditional for reference in game.references)
-        graph = self.tuned and rows <= game.rows_per_pass and not conditional
-        relaxation = self._relax(task)
-        descend(relaxation, path, graph, lambda: advance(work))
+        graph = self.tuned and self._rows(task) <= game.rows_per_pass and not conditional
+        relaxation = self._relax(task, start)
+        descend(relaxation, path, graph, lambda: advance(len(examples)))
         drafts = [
             Solution(rank_features(scores, relaxation.allowed, game.generator("ties")), size)
             for scores, size in relaxation.result()
         ]
         settle = best_prefix if objective.tolerance is None else smallest_prefix
-        return settle(game, objective, drafts, examples)
+        found = settle(game, objective, drafts, examples)
+        return found if start is None else better_of(game, objective, found, start, examples)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,12 +111,12 @@ class Gumbel(_GradientSolver):
     steps: int = 85
     learning_rate: float = 0.35
 
-    def _relax(self, task: Task) -> Relaxation:
-        return AreaMask(task, self.steps, self.learning_rate)
+    def _relax(self, task: Task, start: Solution | None) -> Relaxation:
+        return AreaMask(task, self.steps, self.learning_rate, start)
 
 
 @dataclass(frozen=True, kw_only=True)
-class PenalizedGumbel(_GradientSolver):
+class PenalizedGumbel(_GradientSolver, Penalties):
     """The recipe of Bharti et al. (equation 7, appendix A.3.1), with its settings as defaults.
 
     The learned keep probabilities rank the features; ``size`` or the tolerance cuts them.
@@ -119,27 +134,14 @@ class PenalizedGumbel(_GradientSolver):
     name = "penalized_gumbel"
     steps: int = 1000
     learning_rate: float = 0.01
-    draws: int = 10
-    l1: float = 3.0
-    tv: float = 20.0
-    temperature: float = 1.0
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count(self.draws, "draws")
-        _check_weight(self.l1, "l1")
-        _check_weight(self.tv, "tv")
-        _check_weight(self.temperature, "temperature", may_be_zero=False)
+        _GradientSolver.__post_init__(self)
+        Penalties.__post_init__(self)
 
     @property
     def _masks_per_step(self) -> int:
         return self.draws
 
-    def _relax(self, task: Task) -> Relaxation:
-        return PenalizedMask(task, self)
-
-
-def _check_weight(value: float, name: str, may_be_zero: bool = True) -> None:
-    if not (0 < value < math.inf or (may_be_zero and value == 0)):
-        least = "0 or more" if may_be_zero else "above 0"
-        raise ValueError(f"{name} must be a finite number, {least}, got {value!r}.")
+    def _relax(self, task: Task, start: Solution | None) -> Relaxation:
+        return PenalizedMask(task, self.steps, self.learning_rate, self, start)

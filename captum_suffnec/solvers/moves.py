@@ -4,6 +4,7 @@ import heapq
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 import torch
 
@@ -36,6 +37,10 @@ class Search:
     def __post_init__(self) -> None:
         self.gap[0] = self.scale
         self.features = members(self.allowed)
+
+    def try_prefixes(self, order: list[int]) -> Steps[None]:
+        """Put a ranking's leading sets in the cache, from which all moves take the best."""
+        yield from self._evaluate(accumulate(1 << feature for feature in order))
 
     def least_gap(self, most: int) -> Steps[int]:
         """Find the best set of at most ``most`` features."""

@@ -46,9 +46,13 @@ def find_sets(
     allowed: Tensor,
     solver: Solver | None,
     progress: str | None,
+    start: Tensor | None = None,
 ) -> list[Outcome]:
-    """Return one outcome per alpha. ``progress`` is the label of a bar, if one is wanted."""
-    objectives = [constraint.objective(game, alpha, allowed) for alpha in alphas]
+    """Return one outcome per alpha. ``progress`` is the label of a bar, if one is wanted.
+
+    ``start`` holds ``(B, features)`` scores for the search to start from.
+    """
+    objectives = [constraint.objective(game, alpha, allowed, start) for alpha in alphas]
     trivial = _is_trivial(game, constraint)
     tolerance = objectives[0].tolerance
     searched = ~trivial & (objectives[0].size > 0)

@@ -94,7 +94,7 @@ def _land(game: Game, objective: Objective, overshot: Solution, examples: Tensor
     """Search among the leading features, where one more steps right over the tolerance."""
     allowed = objective.allowed.clone()
     allowed[examples] &= overshot.ranks < overshot.size.unsqueeze(1) + _SHORTLIST
-    shortlisted = replace(objective, allowed=allowed, size=allowed.sum(1))
+    shortlisted = replace(objective, allowed=allowed, size=allowed.sum(1), start=None)
     (found,) = Beam(guided=False).solve(game, [shortlisted], examples, lambda _work: None)
     return Solution.from_sets(
         game, found.sets, -overshot.ranks.float(), objective.allowed[examples]

@@ -1,0 +1,35 @@
+"""One call of a mask class."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from captum_suffnec.attr.results import to_explanation
+from captum_suffnec.core.explanation import Explanation
+from captum_suffnec.core.game import Game
+from captum_suffnec.core.objective import Constraint
+from captum_suffnec.solvers import Solver
+from captum_suffnec.solvers.pipeline import Outcome, find_sets
+
+
+@dataclass(frozen=True)
+class Call:
+    """Its game and settings."""
+
+    game: Game
+    constraint: Constraint
+    solver: Solver | None
+    start: Tensor | None
+    progress: str | None
+    as_tuple: bool
+    names: list[str] | None
+
+    def find(self, alphas: Sequence[float], allowed: Tensor | None = None) -> list[Outcome]:
+        allowed = self.game.features.available if allowed is None else allowed
+        return find_sets(
+            self.game, self.constraint, alphas, allowed, self.solver, self.progress, self.start
+        )
+
+    def present(self, outcome: Outcome) -> Explanation:
+        return to_explanation(self.game, outcome, self.as_tuple, self.names)
