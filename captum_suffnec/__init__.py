@@ -2,7 +2,9 @@
 
 from captum_suffnec import metrics, references, solvers, text, visualization
 from captum_suffnec.adapters import quantus_explain
+from captum_suffnec.amortized.layout import Condition
 from captum_suffnec.attr import (
+    AmortizedMask,
     FANSAttribution,
     FANSExplanation,
     NecessaryMask,
@@ -14,6 +16,8 @@ from captum_suffnec.fans.score import FANSScore
 
 __version__ = "0.1.0"
 __all__ = [
+    "AmortizedMask",
+    "Condition",
     "Explanation",
     "FANSAttribution",
     "FANSExplanation",

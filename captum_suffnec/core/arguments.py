@@ -52,6 +52,11 @@ def align(value: Any, x: Tensor, name: str, per_token: bool = False) -> Tensor:
     """
     tensor = value.detach() if isinstance(value, Tensor) else torch.tensor(value)
     tensor = tensor.clone() if tensor.is_inference() else tensor
+    return broadcastable(tensor, x, name, per_token)
+
+
+def broadcastable(tensor: Tensor, x: Tensor, name: str, per_token: bool) -> Tensor:
+    """As :func:`align`, for a tensor that keeps its gradient."""
     given = tuple(tensor.shape)
     if per_token and x.dim() == 3 and tensor.dim() in (1, 2):
         tensor = tensor.unsqueeze(-1)
@@ -87,9 +92,9 @@ def cast_like(values: Tensor, x: Tensor, name: str) -> Tensor:
     return cast
 
 
-def rows_of(values: Tensor, examples: Tensor) -> Tensor:
+def rows_of(values: Tensor, examples: Tensor | None) -> Tensor:
     """Select examples from a tensor whose batch dimension may be a broadcast 1."""
-    return values if len(values) == 1 else values[examples]
+    return values if len(values) == 1 or examples is None else values[examples]
 
 
 def check_count(value: Any, name: str, least: int = 1) -> None:

@@ -8,8 +8,9 @@ from pathlib import Path
 from torch import Tensor
 
 from captum_suffnec.core.arguments import TensorOrTuple
-from captum_suffnec.core.storage import load_fields, save_fields
+from captum_suffnec.core.storage import Format, load_fields, save_fields
 
+_FORMAT = Format(1, "Explanation.save")
 _PRINTED_EXAMPLES = 10
 _PRINTED_NAMES = 8
 
@@ -74,16 +75,14 @@ class Explanation:
     def save(self, path: str | PathLike[str]) -> None:
         """Write a versioned ``.npz`` archive, atomically and without pickle."""
         values = {one.name: getattr(self, one.name) for one in fields(self)}
-        save_fields(Path(path), type(self).__name__, values)
+        save_fields(Path(path), _FORMAT, type(self).__name__, values)
 
     @staticmethod
     def load(path: str | PathLike[str]) -> "Explanation":
         """Read what :meth:`save` wrote, as the same class, on the CPU."""
-        kind, values = load_fields(Path(path))
         known: list[type[Explanation]] = [Explanation, *Explanation.__subclasses__()]
         classes = {cls.__name__: cls for cls in known}
-        if kind not in classes:
-            raise ValueError(f"{path} holds a {kind}: import the module that defines it first.")
+        kind, values = load_fields(Path(path), _FORMAT, classes)
         return classes[kind](**values)
 
     def __len__(self) -> int:

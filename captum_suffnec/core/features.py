@@ -47,6 +47,7 @@ class Features:
         per_token: bool,
     ) -> None:
         self.smooth_dims, self.per_token = [smooth for _, smooth in dims], per_token
+        self.shared_dims = [shared for shared, _ in dims]
         self._inputs, self._fixed = inputs, fixed
         indices, n_groups = _number_groups(groups)
         self.grouped = n_groups > 0
@@ -89,27 +90,30 @@ class Features:
             for part, x, fixed in zip(spread, self._inputs, self._fixed, strict=True)
         )
 
-    def mean(self, scores: Tensors) -> Tensor:
-        """Average element scores over each feature, to ``(B, count)``."""
-        return self._total(scores) / self._n_elements.clamp_min(1)
+    def mean(self, scores: Tensors, examples: Tensor | None = None) -> Tensor:
+        """Average the element scores of all examples, or of these, to ``(E, count)``."""
+        return self._total(scores, examples) / rows_of(self._n_elements, examples).clamp_min(1)
 
-    def _total(self, scores: Tensors) -> Tensor:
+    def _total(self, scores: Tensors, examples: Tensor | None = None) -> Tensor:
         # In double precision, equal scores stay equal whatever their groups' sizes.
         first = self._inputs[0]
         dtype = torch.float32 if first.is_mps else torch.float64
-        total = first.new_zeros(len(first), self.count, dtype=dtype)
+        total = first.new_zeros(
+            len(first if examples is None else examples), self.count, dtype=dtype
+        )
         for score, x, fixed, where in zip(
             scores, self._inputs, self._fixed, self._maps, strict=True
         ):
             if x.numel() == 0:
                 continue
+            own = None if fixed is None else rows_of(fixed, examples)
             shape = where.shape if isinstance(where, Grid) else where.shape[1:]
-            pooled = _pool(_zero_fixed(score, fixed).to(dtype), x.shape, shape)
+            pooled = _pool(_zero_fixed(score, own).to(dtype), x.shape, shape)
             if isinstance(where, Grid):
                 total[:, where.start : where.stop] = pooled
             else:
-                index = where.reshape(len(where), -1).expand(len(x), -1)
-                total.scatter_add_(1, index, pooled.expand(len(x), -1))
+                index = rows_of(where.reshape(len(where), -1), examples).expand(len(total), -1)
+                total.scatter_add_(1, index, pooled.expand(len(total), -1))
         return total
 
 

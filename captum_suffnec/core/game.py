@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import ClassVar, Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from captum_suffnec.core.arguments import Tensors
 from captum_suffnec.core.distance import Distance, check_distances
 from captum_suffnec.core.fast_path import FastPath
 from captum_suffnec.core.features import Features
@@ -17,6 +17,7 @@ from captum_suffnec.core.inspection import Profile
 from captum_suffnec.core.model import Model
 from captum_suffnec.core.readout import Readout
 from captum_suffnec.core.removal import Removal
+from captum_suffnec.core.seeding import derive_seed
 from captum_suffnec.references import SampledReference
 
 Stage = Literal["search", "validation", "report"]
@@ -65,6 +66,10 @@ class Game:
     def plain(self) -> "Game":
         """The game on the model's own predictions, from which another may be derived."""
         return self
+
+    @property
+    def inputs(self) -> Tensors:
+        return tuple(removal.inputs for removal in self.removals)
 
     @property
     def rows_per_pass(self) -> int:
@@ -117,10 +122,26 @@ class Game:
         """Return the game on single elements, for sets that need not follow the groups."""
         return replace(self, features=self.features.elementwise())
 
+    def with_inputs(self, inputs: Tensors) -> "Game":
+        """Return the game that keeps features of these inputs, against the same f(x)."""
+        pairs = zip(self.removals, inputs, strict=True)
+        return replace(self, removals=tuple(replace(r, inputs=x.to(r.inputs)) for r, x in pairs))
+
+    def on_columns(self, columns: Tensor) -> "Game":
+        """Narrow a game that has no target to one value of each example, with no new pass."""
+        index = columns.view(-1, 1)
+        game = replace(
+            self,
+            readout=self.readout.on_columns(columns),
+            distance=Distance(self.distance.function, ()),
+            prediction=self.prediction.gather(1, index),
+        )
+        vars(game)["empty_samples"] = self.empty_samples.take_along_dim(index.unsqueeze(1), 2)
+        return game
+
     def generator(self, stream: str) -> torch.Generator:
         """Return a private CPU generator; each seed and stream has its own sequence."""
-        entropy = np.random.SeedSequence([self.seed % 2**64, _STREAMS.index(stream)])
-        return torch.Generator().manual_seed(int(entropy.generate_state(1)[0]))
+        return torch.Generator().manual_seed(derive_seed(self.seed, _STREAMS.index(stream)))
 
     @cached_property
     def draws(self) -> tuple[Tensor | None, ...]:

@@ -1,5 +1,7 @@
 """From a model's output to the prediction that is explained."""
 
+import copy
+import math
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
@@ -29,14 +31,31 @@ class Readout:
         self._activation = activation
         self.is_probability = isinstance(activation, str)
         self._shared, self._each = _format_target(target, batch_size, device)
+        self.shape: tuple[int, ...] = ()  # of one example's activated output, known after check
 
     def __call__(self, output: Tensor, examples: Tensor, log_odds: bool = False) -> Tensor:
         """Return ``(rows, ...)``, for rows that cover ``examples`` in equal runs."""
-        activated = self._log_odds(output) if log_odds else self.activate(output)
+        return self._pick(self._log_odds(output) if log_odds else self.activate(output), examples)
+
+    def columns(self, examples: Tensor) -> Tensor:
+        """``(E, K)``: where each example's prediction lies in its flattened output."""
+        places = torch.arange(math.prod(self.shape), device=examples.device).view(self.shape)
+        return self._pick(places.expand(len(examples), *self.shape), examples).reshape(
+            len(examples), -1
+        )
+
+    def on_columns(self, columns: Tensor) -> "Readout":
+        """Return a readout of one place in each example's flattened output."""
+        other = copy.copy(self)
+        if self.shape:
+            other._each = torch.stack(torch.unravel_index(columns, self.shape), 1)
+        return other
+
+    def _pick(self, activated: Tensor, examples: Tensor) -> Tensor:
         if self._each is None:
             return activated[(slice(None), *self._shared)]
-        columns = self._each[examples].repeat_interleave(len(output) // len(examples), 0)
-        return activated[(torch.arange(len(output), device=output.device), *columns.unbind(1))]
+        columns = self._each[examples].repeat_interleave(len(activated) // len(examples), 0)
+        return activated[(torch.arange(len(activated), device=examples.device), *columns.unbind(1))]
 
     def differs(self, examples: Tensor, others: Tensor) -> Tensor:
         """Whether these examples have other targets than those."""
@@ -54,7 +73,7 @@ class Readout:
         activated = self.activate(output)
         if not isinstance(activated, Tensor) or activated.shape[:1] != output.shape[:1]:
             raise ValueError("activation must return a tensor with one row per row of output.")
-        shape = tuple(activated.shape[1:])
+        shape = self.shape = tuple(activated.shape[1:])
         targets = [self._shared] if self._each is None else self._each.tolist()
         for target in targets:
             if len(target) > len(shape) or any(

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.arguments import TensorOrTuple, Tensors, align, per_input
+from captum_suffnec.core.arguments import TensorOrTuple, Tensors, broadcastable, per_input
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import DEFAULT_SIZE, Constraint
 from captum_suffnec.core.problem import open_game
@@ -66,10 +66,17 @@ def read_attributions(attributions: Any, name: str = "attributions") -> Tensors:
 
 
 def feature_scores(
-    game: Game, attributions: Any, absolute: bool, name: str = "attributions"
+    game: Game,
+    attributions: Any,
+    absolute: bool,
+    name: str = "attributions",
+    examples: Tensor | None = None,
 ) -> Tensor:
-    """Return ``(B, features)`` means over each feature's elements."""
-    scores = game.features.mean(_aligned(game, read_attributions(attributions, name), name))
+    """Return ``(E, features)`` means over each feature's elements, for all examples or these."""
+    n = len(game.everyone if examples is None else examples)
+    scores = game.features.mean(
+        _aligned(game, read_attributions(attributions, name), name, n), examples
+    )
     if not scores.isfinite().all():
         raise ValueError(f"{name} has NaN or infinite values, which cannot be ranked.")
     return scores.abs() if absolute else scores
@@ -88,15 +95,15 @@ def _check_cut(size: Any, threshold: Any, normalize: bool) -> None:
         raise ValueError("normalize=True only sets the scale of threshold: pass one too.")
 
 
-def _aligned(game: Game, parts: Tensors, name: str) -> Tensors:
+def _aligned(game: Game, parts: Tensors, name: str, n: int) -> Tensors:
     aligned = []
     entries = per_input(parts, len(game.removals), name)
     for part, removal in zip(entries, game.removals, strict=True):
-        x = removal.inputs
+        x = removal.inputs[:n]
         # Broadcast from the right, a (B, H, W) map would put its examples on the channels.
         if x.dim() >= 4 and part.shape == (len(x), *x.shape[2:]):
             part = part.unsqueeze(1)
-        aligned.append(align(part, x, name, game.features.per_token))
+        aligned.append(broadcastable(part, x, name, game.features.per_token))
     return tuple(aligned)
 
 

@@ -4,16 +4,21 @@ import json
 import os
 import uuid
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-_EXPLANATION_FORMAT = 1
+
+class Format(NamedTuple):
+    """The version of a stored format, and what writes it."""
+
+    version: int
+    writer: str
 
 
 @contextmanager
@@ -37,11 +42,11 @@ def check_format(found: int, known: int, path: Path) -> None:
         )
 
 
-def save_fields(path: Path, kind: str, values: dict[str, Any]) -> None:
+def save_fields(path: Path, form: Format, kind: str, values: dict[str, Any]) -> None:
     """Store tensors and tuples of them as arrays, and all else as JSON."""
     arrays: dict[str, Any] = {}
     header: dict[str, Any] = {
-        "format": _EXPLANATION_FORMAT,
+        "format": form.version,
         "kind": kind,
         "plain": {},
         "tensors": {},
@@ -60,15 +65,17 @@ def save_fields(path: Path, kind: str, values: dict[str, Any]) -> None:
         np.savez_compressed(file, header=np.frombuffer(json.dumps(header).encode(), "u1"), **arrays)
 
 
-def load_fields(path: Path) -> tuple[str, dict[str, Any]]:
+def load_fields(path: Path, form: Format, kinds: Container[str]) -> tuple[str, dict[str, Any]]:
     """Return the kind and the values that :func:`save_fields` stored."""
     try:
         with path.open("rb") as file:
             arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
         header = json.loads(arrays["header"].tobytes())
     except (zipfile.BadZipFile, KeyError, ValueError) as error:
-        raise ValueError(f"{path} is damaged, or was not written by Explanation.save.") from error
-    check_format(header["format"], _EXPLANATION_FORMAT, path)
+        raise ValueError(f"{path} is damaged, or was not written by {form.writer}.") from error
+    if header["kind"] not in kinds:
+        raise ValueError(f"{path} holds a {header['kind']!r}, which {form.writer} does not write.")
+    check_format(header["format"], form.version, path)
     values = header["plain"]
     for name, layout in header["tensors"].items():
         parts = tuple(

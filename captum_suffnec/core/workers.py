@@ -33,6 +33,12 @@ class Workers:
         dist.all_gather_object(everyones, own, self.group)
         return everyones
 
+    def lead(self, read: Callable[[], T]) -> T:
+        """Give every worker the first one's result, or its refusal."""
+        results: list[T] = []
+        self.agree(lambda: None if self.rank else results.append(read()))
+        return self.gather(results)[0][0]
+
     def agree(self, check: Callable[[], object]) -> None:
         """Raise on all workers if the check fails on any, so that none goes on alone."""
         message = None

@@ -126,7 +126,7 @@ def _control(game: Game, fine: Game, sets: Tensor, generator: torch.Generator) -
 
 
 def _refilled(game: Game, reference: Any, has_reference: bool) -> Game | None:
-    inputs, smooth = tuple(removal.inputs for removal in game.removals), game.features.smooth_dims
+    inputs, smooth = game.inputs, game.features.smooth_dims
     if reference is None and not has_reference:
         blurred = [bool(d) and x.is_floating_point() for x, d in zip(inputs, smooth, strict=True)]
         if len(game.everyone) == 1 and not all(blurred):
@@ -140,16 +140,11 @@ def _refilled(game: Game, reference: Any, has_reference: bool) -> Game | None:
 
 
 def _transferred(game: Game, sets: Tensor, others: TensorOrTuple | None) -> Tensor:
-    own = tuple(removal.inputs for removal in game.removals)
-    donors = _donors(game)
+    own, donors = game.inputs, _donors(game)
     rows = tuple(x[donors] for x in own) if others is None else format_inputs(others)
     if [x.shape for x in rows] != [x.shape for x in own]:
         raise ValueError("other_inputs must have the shape of inputs, or of the layer's output.")
-    removals = tuple(
-        replace(removal, inputs=x.to(removal.inputs))
-        for removal, x in zip(game.removals, rows, strict=True)
-    )
-    kept = replace(game, removals=removals).predict(sets.unsqueeze(1), game.everyone)
+    kept = game.with_inputs(rows).predict(sets.unsqueeze(1), game.everyone)
     return game.distance(game.prediction.unsqueeze(1), kept)
 
 

@@ -99,7 +99,7 @@ class AreaMask(Relaxation):
 
     def sample(self, parameters: Tensor) -> Tensor:
         now = self._now()
-        noise = self._noise.at(self.clock) * (self._pyramid.noisy * now.noise)
+        noise = self._noise.at(self.clock)[0] * (self._pyramid.noisy * now.noise)
         logits = self._pyramid.logits(parameters + noise) + self._prior
         logits = self._pyramid.shift(logits, self._area, self._chances[self.clock][0])
         logits = logits.where(self.allowed, BARRED)

@@ -112,5 +112,5 @@ class LogisticNoise:
         self._places = torch.arange(width, device=like.device)
 
     def at(self, clock: Tensor) -> Tensor:
-        """Return ``(draws, width)`` noise."""
-        return self._pool.take(self._offsets[clock][0] + self._places)
+        """Return ``(len(clock), draws, width)`` noise."""
+        return self._pool.take(self._offsets[clock] + self._places)

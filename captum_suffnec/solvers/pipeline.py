@@ -12,7 +12,7 @@ from captum_suffnec.core.game import Game
 from captum_suffnec.core.measurement import Measurement, measure, scale_stderr
 from captum_suffnec.core.objective import Constraint, Objective, weigh
 from captum_suffnec.solvers.base import Advance, Solution, Solver
-from captum_suffnec.solvers.choice import choose_solvers
+from captum_suffnec.solvers.choice import check_searchable, choose_solvers
 from captum_suffnec.solvers.gumbel import Gumbel
 from captum_suffnec.solvers.prefixes import grow_until_met
 
@@ -52,8 +52,10 @@ def find_sets(
 
     ``start`` holds ``(B, features)`` scores for the search to start from.
     """
+    if solver is None:
+        check_searchable(game, allowed)  # before f_empty is paid for
     objectives = [constraint.objective(game, alpha, allowed, start) for alpha in alphas]
-    trivial = _is_trivial(game, constraint)
+    trivial = is_trivial(game, constraint.atol)
     tolerance = objectives[0].tolerance
     searched = ~trivial & (objectives[0].size > 0)
     if tolerance is not None:
@@ -90,9 +92,10 @@ def run_solvers(
     return solutions, {one: chosen for chosen, group in plan.items() for one in group.tolist()}
 
 
-def _is_trivial(game: Game, constraint: Constraint) -> Tensor:
+def is_trivial(game: Game, atol: float | None) -> Tensor:
+    """``(B,)``: where there is nothing to explain."""
     noise = game.rounding_at(game.model.epsilon).fmax(2 * scale_stderr(game))
-    trivial = game.scale <= noise.clamp_min(constraint.atol or 0.0)
+    trivial = game.scale <= noise.clamp_min(atol or 0.0)
     return trivial | (game.scale < _TRIVIAL_PROBABILITY) if game.is_probability else trivial
 
 

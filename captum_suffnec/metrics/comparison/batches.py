@@ -1,17 +1,14 @@
 """Data as numbered batches whose boundaries do not depend on the number of workers."""
 
-from collections.abc import Container, Iterator, Mapping, Sized
+from collections.abc import Container, Iterator, Sized
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
 
 from captum_suffnec.core.arguments import check_count, format_inputs
-
-# Arguments that may hold one entry per example.
-PER_EXAMPLE = ("target", "baselines", "additional_forward_args", "feature_mask", "fixed")
+from captum_suffnec.core.batching import read_batch, reloaded, take_rows
 
 
 @dataclass(frozen=True)
@@ -24,29 +21,6 @@ class Batch:
 
     def __len__(self) -> int:
         return len(format_inputs(self.arguments["inputs"])[0])
-
-
-def take_rows(arguments: Mapping[str, Any], rows: slice, n: int) -> dict[str, Any]:
-    """Slice whatever has one entry for each of ``n`` examples."""
-    ranks = [x.dim() for x in format_inputs(arguments["inputs"])]
-
-    def take(name: str, value: Any, rank: int) -> Any:
-        if isinstance(value, tuple) and name != "target":
-            return tuple(take(name, one, ranks[i % len(ranks)]) for i, one in enumerate(value))
-        if name == "target" and isinstance(value, list):
-            return value[rows]
-        # These broadcast from the right, so only a full-rank one has a batch dimension.
-        least = rank if name in ("baselines", "feature_mask", "fixed") else 1
-        batched = getattr(value, "ndim", 0) >= least and len(value) == n
-        return value[rows] if batched else value
-
-    return {name: take(name, value, ranks[0]) for name, value in arguments.items()}
-
-
-def to_device(value: Any, device: torch.device | None) -> Any:
-    if isinstance(value, tuple):
-        return tuple(to_device(one, device) for one in value)
-    return value.to(device) if isinstance(value, Tensor) else value
 
 
 class Batches:
@@ -95,7 +69,7 @@ class Batches:
         else:
             start = 0
             for index, item in enumerate(self._data):
-                batch = Batch(index, start, self._read(item))
+                batch = Batch(index, start, read_batch(item) | self._arguments)
                 start += len(batch)
                 if index in wanted:
                     yield batch
@@ -107,28 +81,8 @@ class Batches:
                 places.append((index, start))
                 members.append(own)
             start += len(own)
-        names = ("num_workers", "collate_fn", "worker_init_fn", "multiprocessing_context")
-        settings = {name: getattr(loader, name) for name in names}
-        shard = DataLoader(loader.dataset, batch_sampler=members, **settings)
-        for place, item in zip(places, shard, strict=True):
-            yield Batch(*place, self._read(item))
-
-    def _read(self, item: Any) -> dict[str, Any]:
-        if isinstance(item, Tensor):
-            item = {"inputs": item}
-        elif isinstance(item, list | tuple) and len(item) in (1, 2):
-            item = dict(zip(("inputs", "target"), item, strict=False))
-        if not isinstance(item, Mapping) or "inputs" not in item or item.keys() - _KEYS:
-            raise ValueError(
-                "data must yield inputs, (inputs, target), or a dict with 'inputs' and any of "
-                f"{', '.join(PER_EXAMPLE)}. A collate_fn can reshape other batches."
-            )
-        # The default collate_fn turns tuples into lists.
-        own = {k: tuple(v) if isinstance(v, list) and k != "target" else v for k, v in item.items()}
-        return own | self._arguments
-
-
-_KEYS = {"inputs", *PER_EXAMPLE}
+        for place, item in zip(places, reloaded(loader, members), strict=True):
+            yield Batch(*place, read_batch(item) | self._arguments)
 
 
 def _check_targets(target: Any, n: int) -> None:

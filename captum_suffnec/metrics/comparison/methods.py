@@ -1,10 +1,8 @@
 """Captum objects, callables and ready tensors behind one call."""
 
 import inspect
-import random
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +13,11 @@ from torch import Tensor
 
 from captum_suffnec.attr.base import SetAttribution
 from captum_suffnec.core.arguments import Tensors, align, format_inputs, per_input
+from captum_suffnec.core.batching import take_rows
 from captum_suffnec.core.model import borrowed
+from captum_suffnec.core.seeding import seeded
 from captum_suffnec.core.selection import read_attributions
-from captum_suffnec.metrics.comparison.batches import Batch, take_rows
+from captum_suffnec.metrics.comparison.batches import Batch
 
 CONTROL = "random"
 _LINEAR = {3: "linear", 4: "bilinear", 5: "trilinear"}
@@ -86,7 +86,8 @@ class Method:
             self.source.attribution_method if isinstance(self.source, NoiseTunnel) else self.source
         )
         model = getattr(inner, "forward_func", None)
-        with borrowed(model, inputs[0].device), _seeded(seed, batch.start):
+        # Seeded by the batch, so that no result depends on who ran what.
+        with borrowed(model, inputs[0].device), seeded(seed, batch.start):
             found = read_attributions(self._attribute(batch, inputs, shared, inner))
         pairs = zip(per_input(found, len(inputs), "attributions"), inputs, strict=True)
         return tuple(_fit(part.detach().to(x.device), x) for part, x in pairs)
@@ -158,23 +159,6 @@ def _read_method(name: str, entry: Any) -> Method:
             "a pair of either with its keywords, or a tensor of attributions."
         )
     return method
-
-
-@contextmanager
-def _seeded(seed: int, start: int) -> Iterator[None]:
-    """Seed the global generators by the batch, so that no result depends on who ran what."""
-    state = int(np.random.SeedSequence([seed % 2**64, start]).generate_state(1)[0])
-    before = random.getstate(), np.random.get_state()
-    torch.default_generator.manual_seed(state)  # the caller restores torch's generators
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed(state)
-    random.seed(state)
-    np.random.seed(state)
-    try:
-        yield
-    finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])
 
 
 def _fit(scores: Tensor, x: Tensor) -> Tensor:

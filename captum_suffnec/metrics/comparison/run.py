@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from captum_suffnec.core.model import owner_of
+from captum_suffnec.core.batching import PER_EXAMPLE
+from captum_suffnec.core.fingerprints import fingerprint, weights_of
 from captum_suffnec.core.objective import DEFAULT_SIZE, Constraint
 from captum_suffnec.core.selection import read_attributions
 from captum_suffnec.core.workers import Workers, join_workers
-from captum_suffnec.metrics.comparison.batches import PER_EXAMPLE, Batch, Batches
-from captum_suffnec.metrics.comparison.fingerprints import fingerprint
+from captum_suffnec.metrics.comparison.batches import Batch, Batches
 from captum_suffnec.metrics.comparison.folder import RunFolder
 from captum_suffnec.metrics.comparison.methods import Method, read_methods
 from captum_suffnec.metrics.comparison.result import Comparison
@@ -141,10 +141,7 @@ def _resume(
 
 def _identity(scorer: Scorer, first: Batch, count: int | None) -> Record:
     with scorer.game(scorer.prepared(first).arguments) as game:
-        modules = [
-            m for m in (owner_of(scorer.forward_func), *game.profile.modules) if m is not None
-        ]
-        weights = list(dict.fromkeys(t for m in modules for t in (*m.parameters(), *m.buffers())))
+        weights = weights_of(scorer.forward_func, game.profile)
         predictions = game.prediction[:, :16].tolist()
     problem = {k: v for k, v in scorer.problem.items() if k != "internal_batch_size"}
     cuts = (scorer.size, scorer.sizes, scorer.thresholds, scorer.absolute, scorer.seed)

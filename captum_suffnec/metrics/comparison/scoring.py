@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from captum_suffnec.core.batching import on_model_device
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.model import owner_of
 from captum_suffnec.core.objective import KEPT, REMOVED, Constraint
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.selection import feature_scores, ranked
-from captum_suffnec.metrics.comparison.batches import Batch, to_device
+from captum_suffnec.metrics.comparison.batches import Batch
 from captum_suffnec.metrics.comparison.methods import Attempt, Method
 from captum_suffnec.metrics.curves import (
     gap_curves,
@@ -45,10 +45,7 @@ class Scorer:
 
     def prepared(self, batch: Batch) -> Batch:
         """Move the batch to the model, and fill in the predicted class as the target."""
-        owner = owner_of(self.forward_func)
-        weight = None if owner is None else next(owner.parameters(), None)
-        device = self.device or (None if weight is None else weight.device)
-        arguments = {name: to_device(value, device) for name, value in batch.arguments.items()}
+        arguments = on_model_device(batch.arguments, self.forward_func, self.device)
         if arguments.get("target") is None:
             with self.game(arguments) as game:
                 if len(game.distance.shape) == 1:

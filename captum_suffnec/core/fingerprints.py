@@ -2,7 +2,7 @@
 
 import hashlib
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -12,6 +12,7 @@ import torch
 from captum.attr import Attribution
 from torch import Tensor, nn
 
+from captum_suffnec.core.inspection import Profile
 from captum_suffnec.core.model import owner_of
 
 _DEPTH = 8
@@ -32,6 +33,16 @@ def fingerprint(value: Any) -> str:
         digest.update(piece.encode(errors="backslashreplace") if isinstance(piece, str) else piece)
         digest.update(b"\0")
     return digest.hexdigest()
+
+
+def modules_of(forward_func: Callable[..., Any], profile: Profile) -> list[nn.Module]:
+    """The model, and the modules that it was seen to run, also inside a lambda."""
+    return [one for one in (owner_of(forward_func), *profile.modules) if one is not None]
+
+
+def weights_of(forward_func: Callable[..., Any], profile: Profile) -> list[Tensor]:
+    modules = modules_of(forward_func, profile)
+    return list(dict.fromkeys(t for m in modules for t in (*m.parameters(), *m.buffers())))
 
 
 def _pieces(value: Any, depth: int) -> Iterator[str | bytes]:
@@ -75,7 +86,8 @@ def _attribution_parts(method: Attribution) -> list[Any]:
     """Only its settings: Captum's objects also keep hooks and fitted models from their last use."""
     model, layer = owner_of(method.forward_func), getattr(method, "layer", None)
     names = [name for name, module in model.named_modules() if module is layer] if model else []
-    return [names, *(getattr(method, name, None) for name in _SETTINGS)]
+    learned = [method.network] if hasattr(method, "network") else []
+    return [names, *(getattr(method, name, None) for name in _SETTINGS), *learned]
 
 
 def _function_parts(function: FunctionType) -> list[Any]:

@@ -1,0 +1,1 @@
+"""A network that learns to propose sets, and its training."""

@@ -1,0 +1,97 @@
+"""The stored forms of a fitted network and of a run in progress."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from captum_suffnec.core.storage import Format, load_fields, save_fields
+
+_NETWORK = Format(1, "AmortizedMask.save")
+_CHECKPOINT = Format(1, "AmortizedMask.fit")
+Weights = dict[str, Tensor]
+
+
+@dataclass
+class Progress:
+    """How far a run has come, and its best weights so far."""
+
+    history: list[dict[str, float]] = field(default_factory=list)
+    best: Weights = field(default_factory=dict)
+
+    @property
+    def step(self) -> int:
+        return int(self.history[-1]["step"]) if self.history else 0
+
+    def record(self, step: int, gap: float, network: nn.Module) -> None:
+        if all(gap <= entry["validation_gap"] for entry in self.history):
+            self.best = {name: value.clone() for name, value in network.state_dict().items()}
+        self.history.append({"step": step, "validation_gap": gap})
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A stored run."""
+
+    values: dict[str, Any]
+
+    def restore(self, network: nn.Module, optimiser: Optimizer) -> Progress:
+        network.load_state_dict(_under("weights", self.values))
+        state = optimiser.state_dict()
+        for name, value in _under("optimiser", self.values).items():
+            index, part = name.split("/")
+            state["state"].setdefault(int(index), {})[part] = value
+        optimiser.load_state_dict(state)
+        return Progress(self.values["history"], _under("best", self.values))
+
+
+def save_checkpoint(
+    path: Path,
+    identity: dict[str, str],
+    progress: Progress,
+    network: nn.Module,
+    optimiser: Optimizer,
+) -> None:
+    values: dict[str, Any] = {"identity": identity, "history": progress.history}
+    values |= _prefixed("weights", network.state_dict()) | _prefixed("best", progress.best)
+    for index, moments in optimiser.state_dict()["state"].items():
+        values |= _prefixed(f"optimiser/{index}", moments)
+    save_fields(path, _CHECKPOINT, "checkpoint", values)
+
+
+def load_checkpoint(path: Path, identity: dict[str, str]) -> Checkpoint | None:
+    """Return the run that ``path`` holds, if it exists. Refuse any run but this one."""
+    if path.is_dir():
+        raise ValueError(f"checkpoint must be a file, such as {path / 'fit.npz'}, not a folder.")
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return None
+    _, values = load_fields(path, _CHECKPOINT, ["checkpoint"])
+    differing = [part for part in identity if identity[part] != values["identity"][part]]
+    if differing:
+        raise ValueError(
+            f"checkpoint {path} is from a run with other {' and '.join(differing)}. "
+            "Repeat that run's call to resume it, or pass another path."
+        )
+    return Checkpoint(values)
+
+
+def save_network(path: Path, settings: dict[str, Any], network: nn.Module) -> None:
+    values = {"settings": settings} | _prefixed("weights", network.state_dict())
+    save_fields(path, _NETWORK, "AmortizedMask", values)
+
+
+def load_network(path: Path) -> tuple[dict[str, Any], Weights]:
+    _, values = load_fields(path, _NETWORK, ["AmortizedMask"])
+    return values["settings"], _under("weights", values)
+
+
+def _prefixed(prefix: str, values: dict[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}/{name}": value for name, value in values.items()}
+
+
+def _under(prefix: str, values: dict[str, Any]) -> dict[str, Any]:
+    pairs = ((name.partition("/"), value) for name, value in values.items())
+    return {rest: value for (first, _, rest), value in pairs if first == prefix}

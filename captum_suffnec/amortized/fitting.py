@@ -1,0 +1,161 @@
+"""From the arguments of ``fit`` to a training run."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from captum_suffnec.amortized.examples import Arguments, Examples, Split
+from captum_suffnec.amortized.layout import Layout
+from captum_suffnec.amortized.lesson import Recipe
+from captum_suffnec.amortized.networks import default_network
+from captum_suffnec.amortized.training import Plan, Training
+from captum_suffnec.core.arguments import check_count
+from captum_suffnec.core.batching import PER_EXAMPLE, on_model_device
+from captum_suffnec.core.fast_path import FastPath
+from captum_suffnec.core.fingerprints import fingerprint, modules_of, weights_of
+from captum_suffnec.core.game import Game
+from captum_suffnec.core.problem import open_game
+from captum_suffnec.core.seeding import seeded
+from captum_suffnec.core.workers import join_workers
+from captum_suffnec.solvers.gradients import probe_gradients
+from captum_suffnec.solvers.pipeline import is_trivial
+
+_STEPS_SMOOTH, _STEPS_UNSTRUCTURED = 10_000, 2_000
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 256
+_SAMPLE, _SAMPLE_DRAWS = 128, 16  # of the examples that set the inputs' scale
+
+
+def check_network(network: Any) -> None:
+    """Require None, or a module that can be trained and told the condition."""
+    if network is None:
+        return
+    if not isinstance(network, nn.Module) or not any(p.requires_grad for p in network.parameters()):
+        raise TypeError("network must be a torch.nn.Module with parameters to train.")
+    try:
+        inspect.signature(network.forward).bind("inputs", "condition")
+    except TypeError:
+        raise TypeError(
+            "network must have forward(self, inputs, condition), where condition holds each "
+            "example's target and size. Wrap it in a module that takes both."
+        ) from None
+
+
+class Fitting:
+    """A model, and how its features are removed during training."""
+
+    def __init__(
+        self,
+        forward_func: Callable[..., Any],
+        model_options: dict[str, Any],
+        problem: dict[str, Any],
+        recipe: Recipe,
+        seed: int,
+    ) -> None:
+        if "size" in problem:
+            raise TypeError("One fit serves a range of sizes: pass sizes=(low, high), not size.")
+        self._forward_func, self._recipe, self._seed = forward_func, recipe, seed
+        self._device, target = problem.pop("device", None), problem.pop("target", None)
+        if isinstance(target, list) or math.prod(getattr(target, "shape", ())) > 1:
+            target = None  # labels
+        # A user's distance may need the whole output.
+        self._one_target = target is not None or model_options["distance"] is not None
+        self._following = {name: problem.pop(name) for name in PER_EXAMPLE if name in problem}
+        self._problem = problem | model_options | {"target": target}
+
+    def run(
+        self,
+        own: nn.Module | None,
+        sources: tuple[Any, Any],
+        schedule: tuple[int | None, int | None, int, float],
+        checkpoint: Path | None,
+        show_progress: bool,
+    ) -> tuple[nn.Module, Layout, list[dict[str, float]]]:
+        """Train on ``(data, validation)``, for ``(steps, epochs, batch size, learning rate)``."""
+        with torch.inference_mode(False), seeded(self._seed), join_workers() as workers:
+            data, held_out = self._split(*sources)
+            sample = next(data.examples.fetch([data.members[:_SAMPLE]]))
+            with self._open(sample, self._seed, _SAMPLE_DRAWS) as game:
+                layout, path = self._inspect(game, own)
+                plan = self._plan(game, len(data.members), *schedule)
+                network = default_network(layout, game.inputs, self._seed) if own is None else own
+                network.to(game.everyone.device)
+                parts = {
+                    "data": (sample, data.members, held_out.members),
+                    "model weights": weights_of(self._forward_func, game.profile),
+                    "settings": (plan, layout, self._problem | {"internal_batch_size": None}),
+                    "network": [(name, p.shape) for name, p in network.named_parameters()],
+                }
+            identity = {part: fingerprint(value) for part, value in parts.items() if checkpoint}
+            training = Training(network, layout, plan, self._open, path, workers)
+            history = training.run(data, held_out, checkpoint, identity, show_progress)
+        return network, layout, history
+
+    @contextmanager
+    def _open(self, batch: Arguments, seed: int, draws: int) -> Iterator[Game]:
+        batch = on_model_device(batch, self._forward_func, self._device)
+        with open_game(self._forward_func, **batch, **self._problem, seed=seed) as game:
+            if game.expensive:
+                raise ValueError(
+                    "reference is too expensive to train on. Fit with baselines or "
+                    "references.Marginal, and pass this reference to metrics.audit."
+                )
+            yield replace(game, n_samples=game.n_samples or draws)
+
+    def _split(self, data: Any, validation: Any) -> tuple[Split, Split]:
+        examples = Examples(data, self._following, "data")
+        members = examples.members[torch.randperm(len(examples.members))]
+        if len(members) < 2:
+            raise ValueError(f"data needs many examples to learn from, and has {len(members)}.")
+        if validation is None:
+            n = min(_MOST_HELD_OUT, math.ceil(_HELD_OUT_SHARE * len(members)))
+            return Split(examples, members[n:]), Split(examples, members[:n])
+        others = Examples(validation, self._following, "validation")
+        if not len(others.members):
+            raise ValueError("validation is empty: leave it out to hold out a part of data.")
+        return Split(examples, members), Split(others, others.members)
+
+    def _inspect(self, game: Game, own: nn.Module | None) -> tuple[Layout, FastPath]:
+        """Refuse what cannot be learned, before any time is spent."""
+        layout = Layout.of(game, self._one_target)
+        modules = {
+            m for root in modules_of(self._forward_func, game.profile) for m in root.modules()
+        }
+        weights = set(weights_of(self._forward_func, game.profile))
+        if own is not None and (modules & {*own.modules()} or weights & {*own.parameters()}):
+            raise ValueError(
+                "network shares a part with the model, which training would change. "
+                "Give it a copy.deepcopy of that part."
+            )
+        usable: Tensor = game.everyone[~is_trivial(game, None)]
+        if not len(usable):
+            raise ValueError(
+                "The baseline alone gives the same prediction on a sample of data, so there is "
+                "nothing to learn. Check the target, or choose other baselines."
+            )
+        gradients = probe_gradients(game, usable[:1], tuned=True)
+        if gradients.path is None:
+            raise ValueError(
+                f"fit needs gradients from the output to the inputs, and there are none "
+                f"({gradients.obstacle}). Use UnifiedMask, or pass layer= for token ids."
+            )
+        return layout, gradients.path
+
+    def _plan(
+        self, game: Game, n: int, steps: int | None, epochs: int | None, size: int, rate: float
+    ) -> Plan:
+        check_count(size, "batch_size")
+        if epochs is not None:
+            if steps is not None:
+                raise ValueError("Pass steps or epochs, not both.")
+            check_count(epochs, "epochs")
+            steps = math.ceil(epochs * n / size)
+        if steps is None:
+            steps = _STEPS_SMOOTH if game.features.smooth else _STEPS_UNSTRUCTURED
+        return Plan(self._recipe, steps, size, rate, self._seed)

@@ -1,0 +1,207 @@
+"""The training loop: seeded steps, shared out among workers, validated and checkpointed."""
+
+import gc
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from tqdm.auto import tqdm
+
+from captum_suffnec.amortized.examples import Arguments, Split
+from captum_suffnec.amortized.files import Progress, load_checkpoint, save_checkpoint
+from captum_suffnec.amortized.layout import Layout
+from captum_suffnec.amortized.lesson import (
+    Chances,
+    Lesson,
+    Recipe,
+    neighbours_of,
+    pick_columns,
+    pick_sizes,
+    standardised,
+)
+from captum_suffnec.amortized.proposal import Proposal, network_scores
+from captum_suffnec.core.arguments import check_count, check_weight
+from captum_suffnec.core.fast_path import FastPath
+from captum_suffnec.core.game import Game
+from captum_suffnec.core.objective import Constraint
+from captum_suffnec.core.seeding import derive_seed, seeded
+from captum_suffnec.core.workers import Workers
+from captum_suffnec.solvers.descent import LogisticNoise
+
+# Opens a batch's game, given its arguments, a seed and the default number of draws.
+OpenBatch = Callable[[Arguments, int, int], AbstractContextManager[Game]]
+_TRAINING_DRAWS, _VALIDATION_DRAWS = 4, 32
+_VALIDATIONS, _MOST_STEPS_BETWEEN = 10, 500
+_WARM_UP = 30
+_BETAS, _WEIGHT_DECAY = (0.9, 0.99), 0.02
+_STEPS, _EPOCHS = 0, 1  # streams of seeds
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The settings of a run, which a checkpoint must match."""
+
+    recipe: Recipe
+    steps: int
+    batch_size: int
+    learning_rate: float
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_count(self.steps, "steps")
+        check_weight(self.learning_rate, "learning_rate", may_be_zero=False)
+
+
+@dataclass(frozen=True)
+class Training:
+    """A step depends on its number alone, so a run resumes alike on any number of workers."""
+
+    network: nn.Module
+    layout: Layout
+    plan: Plan
+    open_batch: OpenBatch
+    path: FastPath
+    workers: Workers
+
+    def run(
+        self, data: Split, held_out: Split, checkpoint: Path | None, identity: Any, show: bool
+    ) -> list[dict[str, float]]:
+        """Leave the network with the weights that validated best, and return the history."""
+        if self.plan.batch_size < 2 * self.workers.count - 1:
+            raise ValueError(
+                f"batch_size is shared by {self.workers.count} processes: make it "
+                f"{2 * self.workers.count} or more."
+            )
+        progress = self._resume(checkpoint, identity)
+        steps = self.plan.steps
+        between = min(_MOST_STEPS_BETWEEN, math.ceil(steps / _VALIDATIONS))
+        quiet = not show or self.workers.rank > 0
+        with tqdm(desc="fit", total=steps, initial=progress.step, disable=quiet) as bar:
+            try:
+                for step in self._steps(data, progress.step):
+                    bar.update()
+                    if step % between == 0 or step == steps:
+                        gap = self._validate(held_out)
+                        progress.record(step, gap, self.network)
+                        bar.set_postfix_str(f"validation gap {gap:.3g}")
+                        if checkpoint and self.workers.rank == 0:
+                            save_checkpoint(
+                                checkpoint, identity, progress, self.network, self._optimiser
+                            )
+            finally:
+                if self.workers.count > 1:
+                    gc.collect()  # DistributedDataParallel's cycles hold the process group
+        self.network.eval().load_state_dict(progress.best)
+        return progress.history
+
+    @cached_property
+    def _optimiser(self) -> torch.optim.Optimizer:
+        trained = [p for p in self.network.parameters() if p.requires_grad]
+        return torch.optim.AdamW(trained, betas=_BETAS, weight_decay=_WEIGHT_DECAY, fused=True)
+
+    def _resume(self, checkpoint: Path | None, identity: Any) -> Progress:
+        # Only the first worker's disk need hold the file.
+        stored = checkpoint and self.workers.lead(lambda: load_checkpoint(checkpoint, identity))
+        return stored.restore(self.network, self._optimiser) if stored else Progress()
+
+    def _steps(self, data: Split, done: int) -> Iterator[int]:
+        """Take each remaining step, and yield the number taken so far."""
+        network = self.network
+        if self.workers.count > 1:
+            network = DistributedDataParallel(
+                network, process_group=self.workers.group, find_unused_parameters=True
+            )
+        batches = data.examples.fetch(self._numbers(data.members, done))
+        for step in range(done, self.plan.steps):
+            seed = derive_seed(self.plan.seed, _STEPS, step)
+            with (
+                seeded(seed, self.workers.rank),  # for a data set's augmentation, or dropout
+                self.open_batch(next(batches), seed, _TRAINING_DRAWS) as game,
+            ):
+                self.layout.check(game, "data")
+                self._learn(network.train(), game, step / self.plan.steps)
+            share = min(1.0, (step + 1) / _WARM_UP) * (1 - step / self.plan.steps)
+            self._optimiser.param_groups[0]["lr"] = self.plan.learning_rate * share
+            nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+            self._optimiser.step()
+            self._optimiser.zero_grad()
+            yield step + 1
+
+    @cached_property
+    def _share(self) -> slice:
+        """This worker's part of every batch, in whole pairs."""
+        pairs, rank, count = (
+            math.ceil(self.plan.batch_size / 2),
+            self.workers.rank,
+            self.workers.count,
+        )
+        return slice(2 * (pairs * rank // count), 2 * (pairs * (rank + 1) // count))
+
+    def _numbers(self, members: Tensor, done: int) -> Iterator[Tensor]:
+        """This worker's examples for each remaining step, from one shuffled epoch after another."""
+        size = self.plan.batch_size
+        epoch, skipped = divmod(done * size, len(members))
+        queue = members[:0]
+        for _ in range(done, self.plan.steps):
+            while len(queue) < size:
+                generator = torch.Generator().manual_seed(
+                    derive_seed(self.plan.seed, _EPOCHS, epoch)
+                )
+                order = members[torch.randperm(len(members), generator=generator)]
+                queue, epoch, skipped = torch.cat([queue, order[skipped:]]), epoch + 1, 0
+            yield queue[:size][self._share]
+            queue = queue[size:]
+
+    def _learn(self, network: nn.Module, game: Game, progress: float) -> None:
+        """Leave this batch's gradient in the network."""
+        lesson = self._lesson(game, progress)
+        game = lesson.game
+        with torch.enable_grad():
+            condition = self.layout.condition(game, game.everyone, lesson.size)
+            scores = network_scores(network, game, game.everyone, condition).float()
+            if self.plan.recipe.penalties is None:
+                scores = standardised(scores, game.features.available)
+        gradient = game.model.within_memory(lambda: lesson.gradient(scores))
+        scores.backward(gradient * self.workers.count / self.plan.batch_size)
+
+    def _lesson(self, game: Game, progress: float) -> Lesson:
+        recipe, size, generator = self.plan.recipe, self.plan.batch_size, game.generator("solver")
+        # Drawn for the whole batch, whichever part of it this worker holds.
+        chances = Chances(*torch.rand(3, size, generator=generator)[:, self._share].to(game.scale))
+        draws = recipe.penalties.draws if recipe.penalties else 1
+        source = LogisticNoise((size, draws, game.features.count), generator, game.scale)
+        noise = source.at(torch.arange(size, device=game.scale.device)[self._share])
+        neighbours = game.prediction[neighbours_of(game.everyone)]
+        if self.layout.columns is None:
+            columns = pick_columns(game, chances)
+            game, neighbours = game.on_columns(columns), neighbours.gather(1, columns.unsqueeze(1))
+        sizes = pick_sizes(game, recipe, chances)
+        return Lesson(game, recipe, sizes, neighbours, noise, progress, self.path)
+
+    def _validate(self, held_out: Split) -> float:
+        """The mean gap of hard sets at the middle size, on the top output."""
+        batches = held_out.members.split(self.plan.batch_size)
+        own = batches[self.workers.rank :: self.workers.count]
+        self.network.eval()
+        with seeded(self.plan.seed):
+            total = sum(map(self._total_gap, held_out.examples.fetch(own)))
+        return sum(self.workers.gather(total)) / len(held_out.members)
+
+    def _total_gap(self, arguments: Arguments) -> float:
+        recipe = self.plan.recipe
+        with self.open_batch(arguments, self.plan.seed, _VALIDATION_DRAWS) as game:
+            self.layout.check(game, "validation")
+            if self.layout.columns is None:
+                game = game.on_columns(game.prediction.argmax(1))
+            middle = Constraint(math.sqrt(math.prod(recipe.sizes)))
+            objective = middle.objective(game, recipe.alpha, game.features.available)
+            proposal = Proposal(self.network, self.layout)
+            (found,) = proposal.solve(game, [objective], game.everyone, lambda _work: None)
+            return float(objective.gaps(game, found.sets.unsqueeze(1), game.everyone).sum())
