@@ -70,6 +70,14 @@ def test_every_captum_method_is_scored():
     np.testing.assert_allclose(got, metrics.necessity_gap(model, x, upsampled, target=1), atol=1e-5)
 
 
+@pytest.mark.filterwarnings("error")
+def test_gradient_methods_do_not_warn_about_inputs_that_the_user_never_sees():
+    model, x = mlp(4), randn(4, 4)
+    methods = [attr.Saliency(model), attr.NoiseTunnel(attr.InputXGradient(model))]
+    assert not any(metrics.compare(model, x, methods, batch_size=2).errors.values())
+    assert not x.requires_grad
+
+
 def test_layer_attributions_on_token_ids():
     embedding, ids = seeded(lambda: nn.Embedding(9, 4)), torch.tensor([[1, 2, 3, 4], [5, 6, 7, 8]])
     model = nn.Sequential(embedding, nn.Flatten(), mlp(16))

@@ -92,7 +92,9 @@ def compare(
         "thresholds": cuts,
     }
     # A loader draws a seed each time that it starts.
-    with join_workers() as workers, torch.random.fork_rng([]):
+    with join_workers() as workers, torch.random.fork_rng([]), warnings.catch_warnings():
+        # Captum says this of our private copies, so the user could do nothing about it.
+        warnings.filterwarnings("ignore", r"Input Tensor \d+ did not already require gradients")
         if folder or workers.count > 1 or ready:
             batches.require_fixed_order()
         if folder:
