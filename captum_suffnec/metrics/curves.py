@@ -50,11 +50,12 @@ class GapCurves:
 
     @property
     def sufficiency_area(self) -> Tensor:
-        """``(B,)``: the area under the gap along ``x``. Lower is better."""
+        """``(B,)``: the area under the sufficiency gap along ``x``. Lower is better."""
         return torch.trapezoid(self.sufficiency, self.x)
 
     @property
     def necessity_area(self) -> Tensor:
+        """``(B,)``: the area under the necessity gap along ``x``. Lower is better."""
         return torch.trapezoid(self.necessity, self.x)
 
     def negative_logs(self) -> tuple[Tensor, Tensor, Tensor]:

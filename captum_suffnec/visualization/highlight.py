@@ -20,15 +20,18 @@ class HighlightedText:
     spans: Sequence[Sequence[int]]
 
     def to_html(self) -> str:
+        """Return escaped HTML, with each span in a ``<mark>`` element."""
         marked = self._render(html.escape, "<mark>", "</mark>")
         # The classes keep Jupyter from typesetting text between dollar signs.
         classes = "tex2jax_ignore mathjax_ignore"
         return f'<span class="{classes}" style="white-space: pre-wrap">{marked}</span>'
 
     def to_ansi(self) -> str:
+        """Return the text for a terminal, with each span in colour."""
         return self._render(_printable, "\x1b[1;30;43m", "\x1b[0m")
 
     def to_plain(self) -> str:
+        """Return the text with each span in square brackets."""
         return self._render(_printable, "[", "]")
 
     def _repr_html_(self) -> str:
