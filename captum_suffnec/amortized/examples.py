@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import tee
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDataset
 
 from captum_suffnec.core.arguments import format_inputs
-from captum_suffnec.core.batching import read_batch, reloaded, take_rows
+from captum_suffnec.core.batching import read_batch, reloaded, take_rows, with_shared
 
 Arguments = dict[str, Any]
 
@@ -39,10 +40,15 @@ class Examples:
             )
 
     def fetch(self, batches: Iterable[Tensor]) -> Iterator[Arguments]:
-        """Yield ``inputs``, and whatever follows the examples, for each tensor of numbers."""
+        """Yield the ``numbers``, their ``inputs`` and whatever follows them, for each batch."""
+        wanted, named = tee(batches)
+        pairs = zip(self._read(wanted), named, strict=True)
+        return (arguments | {"numbers": numbers.tolist()} for arguments, numbers in pairs)
+
+    def _read(self, batches: Iterable[Tensor]) -> Iterator[Arguments]:
         if isinstance(self._data, DataLoader):
             loader = reloaded(self._data, (numbers.tolist() for numbers in batches))
-            return (_unlabelled(item) | self._following for item in loader)
+            return (with_shared(_unlabelled(item), self._following) for item in loader)
         whole = self._following | {"inputs": self._data}
         return (take_rows(whole, numbers.numpy(), len(self.members)) for numbers in batches)
 

@@ -20,7 +20,7 @@ from captum_suffnec.core.arguments import check_count
 from captum_suffnec.core.batching import PER_EXAMPLE, on_model_device
 from captum_suffnec.core.fast_path import FastPath
 from captum_suffnec.core.fingerprints import fingerprint, modules_of, weights_of
-from captum_suffnec.core.game import Game
+from captum_suffnec.core.game import Game, numbered
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.seeding import seeded
 from captum_suffnec.core.workers import join_workers
@@ -100,7 +100,10 @@ class Fitting:
     @contextmanager
     def _open(self, batch: Arguments, seed: int, draws: int) -> Iterator[Game]:
         batch = on_model_device(batch, self._forward_func, self._device)
-        with open_game(self._forward_func, **batch, **self._problem, seed=seed) as game:
+        with (
+            numbered(batch.pop("numbers")),
+            open_game(self._forward_func, **batch, **self._problem, seed=seed) as game,
+        ):
             if game.expensive:
                 raise ValueError(
                     "reference is too expensive to train on. Fit with baselines or "

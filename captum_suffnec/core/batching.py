@@ -8,17 +8,22 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from captum_suffnec.core.arguments import format_inputs
-from captum_suffnec.core.model import owner_of
+from captum_suffnec.core.model import Shared, owner_of
 
 # Arguments that may hold one entry per example.
 PER_EXAMPLE = ("target", "baselines", "additional_forward_args", "feature_mask", "fixed")
 
+_EXTRA = "additional_forward_args"
 _KEYS = {"inputs", *PER_EXAMPLE}
 
 
 def take_rows(arguments: Mapping[str, Any], rows: Any, n: int) -> dict[str, Any]:
     """Index whatever has one entry for each of ``n`` examples."""
-    ranks = [x.dim() for x in format_inputs(arguments["inputs"])]
+    inputs = format_inputs(arguments["inputs"])
+    ranks, taken = (
+        [x.dim() for x in inputs],
+        len(range(n)[rows] if isinstance(rows, slice) else rows),
+    )
 
     def take(name: str, value: Any, rank: int) -> Any:
         if isinstance(value, tuple) and name != "target":
@@ -28,9 +33,24 @@ def take_rows(arguments: Mapping[str, Any], rows: Any, n: int) -> dict[str, Any]
         # These broadcast from the right, so only a full-rank one has a batch dimension.
         least = rank if name in ("baselines", "feature_mask", "fixed") else 1
         batched = getattr(value, "ndim", 0) >= least and len(value) == n
-        return value[rows] if batched else value
+        if batched:
+            return value[rows]
+        return _shared(value, taken) if name == _EXTRA else value
 
     return {name: take(name, value, ranks[0]) for name, value in arguments.items()}
+
+
+def with_shared(batch: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Add the arguments that all of a loader's batches get."""
+    n = len(format_inputs(batch["inputs"])[0])
+    return {**batch} | {k: _shared(v, n) if k == _EXTRA else v for k, v in arguments.items()}
+
+
+def _shared(value: Any, n: int) -> Any:
+    """Keep an ``edge_index`` whole in a batch that happens to hold two examples."""
+    if isinstance(value, tuple):
+        return tuple(_shared(one, n) for one in value)
+    return Shared(value) if getattr(value, "ndim", 0) and len(value) == n else value
 
 
 def read_batch(item: Any) -> dict[str, Any]:
@@ -68,6 +88,8 @@ def on_model_device(
     def move(value: Any) -> Any:
         if isinstance(value, tuple):
             return tuple(map(move, value))
+        if isinstance(value, Shared):
+            return Shared(move(value.value))
         return value.to(place) if isinstance(value, Tensor) else value
 
     return {name: move(value) for name, value in arguments.items()}

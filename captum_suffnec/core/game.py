@@ -1,6 +1,7 @@
 """The game: sets of kept features in, restricted predictions out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import ClassVar, Literal
@@ -125,7 +126,7 @@ class Game:
     def with_inputs(self, inputs: Tensors) -> "Game":
         """Return the game that keeps features of these inputs, against the same f(x)."""
         pairs = zip(self.removals, inputs, strict=True)
-        return replace(self, removals=tuple(replace(r, inputs=x.to(r.inputs)) for r, x in pairs))
+        return replace(self, removals=tuple(r.with_inputs(x) for r, x in pairs))
 
     def on_columns(self, columns: Tensor) -> "Game":
         """Narrow a game that has no target to one value of each example, with no new pass."""
@@ -253,7 +254,26 @@ def check_finite(values: Tensor, examples: Tensor, when: str) -> None:
         return
     broken = examples[~values.isfinite().reshape(len(examples), -1).all(1)]
     if len(broken):
-        raise ValueError(
-            f"forward_func returned NaN or infinity for example {int(broken[0])} {when}, "
+        raise NotFiniteError(int(broken[0]), when)
+
+
+class NotFiniteError(ValueError):
+    """Its arguments are the example's number and the circumstances."""
+
+    def __str__(self) -> str:
+        example, when = self.args
+        return (
+            f"forward_func returned NaN or infinity for example {example} {when}, "
             "or make the model handle such rows."
         )
+
+
+@contextmanager
+def numbered(numbers: Sequence[int]) -> Iterator[None]:
+    """Have errors name an example by its place in the user's data, not in this batch."""
+    try:
+        yield
+    except NotFiniteError as error:
+        example, when = error.args
+        error.args = (numbers[example], when)
+        raise

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,6 +13,13 @@ from torch import Tensor, nn
 from captum_suffnec.core.arguments import Tensors
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Shared:
+    """An extra argument for all examples, whose first dimension equals the batch by chance."""
+
+    value: Any
 
 
 class Model:
@@ -69,13 +77,26 @@ class Model:
             return arg[examples.to(arg.device)].repeat_interleave(repeats, 0)
         if isinstance(arg, np.ndarray) and arg.shape[:1] == self.counts.shape:
             return arg[examples.cpu().numpy()].repeat(repeats, 0)
-        return arg
+        return unwrapped(arg)
+
+
+def unwrapped(args: Any) -> Any:
+    """Return one extra argument, or a tuple of them, as the user gave it."""
+    if type(args) is tuple:
+        return tuple(map(unwrapped, args))
+    return args.value if isinstance(args, Shared) else args
 
 
 def format_extra_args(args: Any) -> tuple[Any, ...]:
     """Return private copies, which autograd can use even after inference mode."""
     entries = () if args is None else args if isinstance(args, tuple) else (args,)
-    return tuple(arg.detach().clone() if isinstance(arg, Tensor) else arg for arg in entries)
+    return tuple(map(_private, entries))
+
+
+def _private(arg: Any) -> Any:
+    if isinstance(arg, Shared):
+        return Shared(_private(arg.value))
+    return arg.detach().clone() if isinstance(arg, Tensor) else arg
 
 
 def _as_tensor(output: Any) -> Tensor:

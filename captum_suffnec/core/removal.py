@@ -1,6 +1,6 @@
 """Building the rows that the model sees: kept features, and a fill for the rest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -39,6 +39,12 @@ class Removal:
         # There is nothing between a number and NaN, so such elements switch instead.
         blended = _blend(x.nan_to_num(0, 0, 0), fill.nan_to_num(0, 0, 0), keep)
         return torch.where(x.isfinite() & fill.isfinite(), blended, select(hard, x, fill))
+
+    def with_inputs(self, inputs: Tensor) -> "Removal":
+        """Keep features of other inputs. Fixed ones stay, as the extra arguments describe them."""
+        inputs = inputs.to(self.inputs)
+        own = inputs if self.fixed is None else self.inputs.where(self.fixed, inputs)
+        return replace(self, inputs=own)
 
     @property
     def population(self) -> int | None:

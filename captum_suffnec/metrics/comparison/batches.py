@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
 
 from captum_suffnec.core.arguments import check_count, format_inputs
-from captum_suffnec.core.batching import read_batch, reloaded, take_rows
+from captum_suffnec.core.batching import read_batch, reloaded, take_rows, with_shared
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Batches:
         else:
             start = 0
             for index, item in enumerate(self._data):
-                batch = Batch(index, start, read_batch(item) | self._arguments)
+                batch = Batch(index, start, with_shared(read_batch(item), self._arguments))
                 start += len(batch)
                 if index in wanted:
                     yield batch
@@ -82,7 +82,7 @@ class Batches:
                 members.append(own)
             start += len(own)
         for place, item in zip(places, reloaded(loader, members), strict=True):
-            yield Batch(*place, read_batch(item) | self._arguments)
+            yield Batch(*place, with_shared(read_batch(item), self._arguments))
 
 
 def _check_targets(target: Any, n: int) -> None:

@@ -14,7 +14,7 @@ from torch import Tensor
 from captum_suffnec.attr.base import SetAttribution
 from captum_suffnec.core.arguments import Tensors, align, format_inputs, per_input
 from captum_suffnec.core.batching import take_rows
-from captum_suffnec.core.model import borrowed
+from captum_suffnec.core.model import borrowed, unwrapped
 from captum_suffnec.core.seeding import seeded
 from captum_suffnec.core.selection import read_attributions
 from captum_suffnec.metrics.comparison.batches import Batch
@@ -103,6 +103,7 @@ class Method:
             own_cut = self.keywords.keys() & {"atol", "rtol"}
             offered |= {k: v for k, v in shared.items() if not (own_cut and k == "size")}
         else:
+            offered = {name: unwrapped(value) for name, value in offered.items()}
             offered = _accepted(getattr(inner, "attribute", inner), offered, self.keywords)
         # Copies, since Captum sets requires_grad and a callable may work in place.
         copies = tuple(x.clone() for x in inputs)

@@ -142,7 +142,7 @@ def _resume(
 
 
 def _identity(scorer: Scorer, first: Batch, count: int | None) -> Record:
-    with scorer.game(scorer.prepared(first).arguments) as game:
+    with scorer.game(scorer.prepared(first)) as game:
         weights = weights_of(scorer.forward_func, game.profile)
         predictions = game.prediction[:, :16].tolist()
     problem = {k: v for k, v in scorer.problem.items() if k != "internal_batch_size"}

@@ -1,16 +1,16 @@
 """One batch, scored for every method, as a record of plain values."""
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from captum_suffnec.core.batching import on_model_device
-from captum_suffnec.core.game import Game
+from captum_suffnec.core.game import Game, numbered
 from captum_suffnec.core.objective import KEPT, REMOVED, Constraint
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.selection import feature_scores, ranked
@@ -46,20 +46,26 @@ class Scorer:
     def prepared(self, batch: Batch) -> Batch:
         """Move the batch to the model, and fill in the predicted class as the target."""
         arguments = on_model_device(batch.arguments, self.forward_func, self.device)
+        batch = replace(batch, arguments=arguments)
         if arguments.get("target") is None:
-            with self.game(arguments) as game:
+            with self.game(batch) as game:
                 if len(game.distance.shape) == 1:
                     arguments["target"] = game.prediction.argmax(1)
-        return Batch(batch.index, batch.start, arguments)
+        return batch
 
-    def game(self, arguments: dict[str, Any]) -> AbstractContextManager[Game]:
-        return open_game(self.forward_func, **arguments, **self.problem, seed=self.seed)
+    @contextmanager
+    def game(self, batch: Batch) -> Iterator[Game]:
+        with (
+            numbered(range(batch.start, batch.start + len(batch))),
+            open_game(self.forward_func, **batch.arguments, **self.problem, seed=self.seed) as game,
+        ):
+            yield game
 
     def score(self, batch: Batch) -> Record:
         batch = self.prepared(batch)
         shared = {name: self.problem[name] for name in _OWN_OPTIONS if name in self.problem}
         shared |= {"size": self.size, "seed": self.seed}
-        with self.game(batch.arguments) as game:
+        with self.game(batch) as game:
             entries = {
                 name: self._entry(game, batch, method.attempt(batch, shared, self.seed))
                 for name, method in self.methods.items()
