@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from entries import DEFAULT_NETWORK, GUMBEL_SEARCHES, REFINED, each
 from torch import nn
 from toys import CLASSES, SOLVERS, chosen, convnet, mlp, needs_both, plain_gaps, randn, seeded
 
@@ -88,6 +89,20 @@ def test_lstm_in_eval_mode():
     )
     assert result.status == ["found"] * 2
     assert (result.fraction < 0.3).all()
+    assert torch.backends.cudnn.enabled
+
+
+@each([*GUMBEL_SEARCHES, DEFAULT_NETWORK, REFINED])
+def test_every_gradient_method_passes_back_through_an_lstm(entry):
+    lstm, x = seeded(lambda: nn.LSTM(3, 8, batch_first=True)).cuda(), randn(2, 20, 3).cuda()
+
+    def model(rows):
+        return lstm(rows)[0][:, -1, 0]
+
+    readings = entry(model, x)
+    gaps = plain_gaps(model, x, readings[entry.set_reading])
+    got = (readings["sufficiency"], readings["necessity"])
+    torch.testing.assert_close(got, gaps, atol=1e-3, rtol=0.02)
     assert torch.backends.cudnn.enabled
 
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from captum.attr import FeatureAblation, IntegratedGradients
+from entries import EVIDENCE, FANS_QUERIES, METRICS, check, each, planted, planted_image, table
 from toys import brute_force, convnet, mlp, needs_both, plain_gaps, randn
 
 from captum_suffnec import UnifiedMask, metrics
@@ -38,6 +39,32 @@ def test_negative_scores_are_ranked_and_ties_ignore_position():
     assert set(winners) == set(range(6))
 
 
+def test_the_shared_table_holds_every_metric():
+    public = {name for name in metrics.__all__ if name.islower()}
+    assert {entry.name for entry in METRICS} == public
+
+
+@each(METRICS, but=["threshold_curves"])
+def test_every_metric_ranks_negative_scores(entry):
+    check(entry(planted, table(), scores=EVIDENCE.float() - 5), planted, table())
+
+
+@each(METRICS, but=["threshold_curves"])
+def test_no_metric_settles_ties_by_position(entry):
+    def reading(seed):
+        readings = entry(lambda x: x[:, 0], table(), scores=torch.ones(6), size=3, seed=seed)
+        return str(readings)
+
+    assert len(set(map(reading, range(12)))) > 1
+
+
+def test_a_threshold_takes_all_of_a_tie_and_no_negative_score():
+    for score, fraction in ((2.0, 1), (-2.0, 0)):
+        curves = metrics.threshold_curves(planted, table(), torch.full((6,), score))
+        assert (curves.fraction == fraction).all()
+        assert torch.equal(curves.sufficiency[:, 0], (1 - fraction) * planted(table()))
+
+
 def test_gaps_of_integrated_gradients_equal_the_definition():
     model, x = mlp(10), randn(4, 10)
     scores = IntegratedGradients(model).attribute(x, target=2)
@@ -57,12 +84,19 @@ def test_a_large_group_does_not_win_by_its_size():
     assert metrics.sufficiency_gap(model, x, scores, feature_mask=groups, size=1) == 2
 
 
-@pytest.mark.parametrize("shape", [(3, 1, 8, 8), (3, 8, 8)])
-def test_a_map_without_channels_applies_to_all(shape):
-    model, x, scores = convnet(), randn(3, 3, 8, 8), randn(*shape, seed=1)
-    full = scores.view(3, 1, 8, 8).expand_as(x)
-    gaps = [metrics.unified_gap(model, x, one, target=0) for one in (scores, full)]
-    assert torch.equal(*gaps)
+@each([*METRICS, FANS_QUERIES[0]])
+@pytest.mark.parametrize("shape", [(3, 1, 2, 3), (3, 2, 3)])
+def test_a_map_without_channels_applies_to_all(entry, shape):
+    plain, x, evidence = planted_image()
+    # As many examples as channels, so that the two could be confused. The last one is mirrored.
+    x, evidence = x[[0, 1, 0]], torch.cat([evidence, evidence, evidence.flip(3)])
+    mirrored = torch.tensor([False, False, True])
+
+    def model(rows, flags=mirrored):
+        return plain(rows.flip(3)).where(flags, plain(rows))
+
+    scores = evidence.float().view(shape)
+    check(entry(model, x, scores=scores, additional_forward_args=mirrored), model, x, evidence)
 
 
 def test_a_bool_set_is_taken_element_by_element():

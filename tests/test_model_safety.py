@@ -1,11 +1,40 @@
 """The user's model, tensors and random state come back as they were."""
 
 import copy
+import random
 
+import numpy as np
 import pytest
 import torch
+from entries import (
+    AMORTIZED,
+    AUTOMATIC,
+    DEFAULT_NETWORK,
+    ENTRIES,
+    EXPLAINERS,
+    FANS_BASED,
+    FANS_QUERIES,
+    METRICS,
+    WEIGHTS,
+    check,
+    each,
+    every_entry,
+    every_refusal,
+    planted,
+    planted_image,
+    table,
+)
 from torch import nn
-from toys import SOLVERS, Recorder, chosen, convnet, mlp, needs_both, plain_gaps, randn, seeded
+from toys import (
+    SOLVERS,
+    Recorder,
+    as_tuple,
+    convnet,
+    mlp,
+    plain_gaps,
+    randn,
+    seeded,
+)
 
 from captum_suffnec import SufficientMask, UnifiedMask, metrics, references, solvers
 from captum_suffnec.core import fast_path
@@ -30,41 +59,52 @@ def snapshot(model):
     )
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize("bound", [False, True])
-def test_a_module_in_training_mode_gives_the_eval_answer(solver, bound):
+@every_entry
+def test_a_module_in_training_mode_gives_the_eval_answer(entry):
     model, x = training_model(), randn(3, 6)
-    before = snapshot(model)
-    got = UnifiedMask(model.forward if bound else model).explain(x, target=0, solver=solver)
-    assert snapshot(model) == before
-    want = UnifiedMask(copy.deepcopy(model).eval()).explain(x, target=0, solver=solver)
-    assert torch.equal(got.attributions, want.attributions)
+    before, want = snapshot(model), entry(copy.deepcopy(model).eval(), x, target=0)
+    for function in (model, model.forward):
+        torch.testing.assert_close(entry(function, x, target=0), want, atol=0, rtol=0)
+        assert snapshot(model) == before
 
 
-@pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
-@pytest.mark.parametrize("after", [0, 20])
-@pytest.mark.parametrize("on_layer", [False, True])
-def test_the_model_is_restored_after_an_interruption(error, after, on_layer):
-    inner = training_model()
+def interrupt_at_each_stage(entry, on_layer):
+    inner, failing_pass = training_model(), None
     model = Recorder(inner)
+    options = {"layer": inner[0], "evidence": torch.arange(8) < 2} if on_layer else {}
 
     def interrupt(*_):
-        if len(model.passes) > after:
+        if len(model.passes) == failing_pass:
             raise error
 
     inner[3].register_forward_hook(interrupt)
     before = snapshot(model)
-    with pytest.raises(error):
-        method = SufficientMask(model, layer=inner[0] if on_layer else None)
-        method.explain(randn(2, 6), target=0, solver="gumbel")
-    assert snapshot(model) == before
+    entry(model, randn(2, 6), target=0, **options)
+    last = len(model.passes)
+    stages = [(RuntimeError, 1), (KeyboardInterrupt, last // 2), (RuntimeError, last)]
+    for error, failing_pass in [*stages, (KeyboardInterrupt, 1)]:  # noqa: B007
+        model.passes.clear()
+        with pytest.raises(error):
+            entry(model, randn(2, 6), target=0, **options)
+        assert snapshot(model) == before
 
 
-def test_training_mode_inside_a_lambda_is_refused_before_it_changes_anything():
+@every_entry
+def test_the_model_is_restored_after_an_interruption(entry):
+    interrupt_at_each_stage(entry, on_layer=False)
+
+
+@each(ENTRIES, but=["compare"])
+def test_a_layer_loses_its_hooks_after_an_interruption(entry):
+    interrupt_at_each_stage(entry, on_layer=True)
+
+
+@every_refusal
+def test_training_mode_inside_a_lambda_is_refused_before_it_changes_anything(entry):
     model = training_model()
     before = snapshot(model)
     with pytest.raises(ValueError, match=r"not deterministic.*\.eval\(\)"):
-        SufficientMask(lambda x: model(x)).explain(randn(4, 6), target=0)
+        entry(lambda x: model(x), randn(4, 6), target=0)
     assert snapshot(model) == before
 
 
@@ -76,46 +116,76 @@ def test_training_mode_inside_a_lambda_is_refused_before_it_changes_anything():
     ],
 )
 @pytest.mark.parametrize("batch", [1, 3])
-def test_random_or_batch_dependent_functions_are_refused(model, batch):
+@every_refusal
+def test_random_or_batch_dependent_functions_are_refused(entry, model, batch):
     state = torch.get_rng_state()
     with pytest.raises(ValueError, match=r"not deterministic.*batch.*\.eval\(\)"):
-        SufficientMask(model).explain(randn(batch, 40))
+        entry(model, randn(batch, 40), torch.arange(40) < 2)
     assert torch.equal(state, torch.get_rng_state())
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize("sampled", [False, True])
-def test_a_model_that_works_in_place_changes_nothing_of_the_callers(solver, sampled):
-    x, fill, extra = torch.ones(2, 5), torch.zeros(1, 5), torch.ones(2)
-    removal = {"reference": references.Marginal(fill)} if sampled else {"baselines": fill}
-    state = torch.get_rng_state()
+def random_states():
+    return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
+
+
+def run_in_place(entry, removal):
+    x, fill, extra, before = table(), torch.zeros(1, 6), torch.ones(2), random_states()
 
     def model(rows, weight):
-        return needs_both(rows.mul_(2).add_(0.01)) * weight.mul_(3)
+        return planted(rows.mul_(2).add_(0.5)) * weight.mul_(3)
 
-    result = SufficientMask(model).explain(
-        x, additional_forward_args=extra, solver=solver, **removal
-    )
-    assert chosen(result.mask) == {1, 3}
-    assert (x == 1).all() and (fill == 0).all() and (extra == 1).all()
-    assert torch.equal(state, torch.get_rng_state())
+    readings = entry(model, x, additional_forward_args=extra, **removal(fill))
+    check(readings, lambda rows: 3 * planted(2 * rows + 0.5), table())
+    assert torch.equal(x, table()) and (fill == 0).all() and (extra == 1).all()
+    assert random_states() == before
 
 
-def test_inputs_that_require_grad_get_none():
-    x = torch.ones(1, 5, requires_grad=True)
-    assert not SufficientMask(needs_both).attribute(x, solver="gumbel").requires_grad
-    assert x.grad is None
+@every_entry
+def test_a_model_that_works_in_place_changes_nothing_of_the_callers(entry):
+    run_in_place(entry, lambda fill: {"baselines": fill})
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize("sampled", [False, True])
-def test_an_example_gets_the_same_set_alone_and_in_a_batch(solver, sampled):
-    method, x = UnifiedMask(mlp(7).double()), randn(3, 7).double()
-    options = {"target": 0, "size": 3, "solver": solver}
-    options["reference"] = references.Marginal(randn(300, 7, seed=1)) if sampled else None
-    together = method.explain(x, **options)
-    assert torch.equal(together.attributions, method.explain(x, **options).attributions)
-    assert torch.equal(together.mask[2:], method.explain(x[2:], **options).mask)
+@each(ENTRIES, but=FANS_BASED)
+def test_a_model_that_works_in_place_leaves_a_reference_alone(entry):
+    run_in_place(entry, lambda fill: {"reference": references.Marginal(fill)})
+
+
+@every_entry
+def test_inputs_that_require_grad_get_none(entry):
+    x = table().requires_grad_()
+    assert not any(value.requires_grad for value in entry(planted, x).values())
+    assert x.grad is None and x.requires_grad
+
+
+def removals_for(entry):
+    sampled = [] if any(part in entry.name for part in FANS_BASED) else [randn(300, 6, seed=1)]
+    return [{}, *({"reference": references.Marginal(rows)} for rows in sampled)]
+
+
+@each([*EXPLAINERS, DEFAULT_NETWORK])
+def test_an_example_gets_the_same_set_alone_and_in_a_batch(entry):
+    model, x = mlp(6).double(), randn(3, 6).double()
+    for removal in removals_for(entry):
+        (method, options), (twin, _) = (
+            entry.prepare(model, x, target=0, size=3, **removal) for _ in range(2)
+        )
+        together = method.explain(x, **options)
+        for again in (method, twin):
+            assert torch.equal(together.attributions, again.explain(x, **options).attributions)
+        assert torch.equal(together.mask[2:], method.explain(x[2:], **options).mask)
+
+
+@each([*METRICS, *FANS_QUERIES])
+def test_an_example_gets_the_same_score_alone_and_in_a_batch(entry):
+    model, x = mlp(6).double(), randn(3, 6).double()
+    for removal in removals_for(entry):
+        # A third feature joins the evidence, so ties must fall alike too.
+        together, again, alone = (
+            entry(model, rows, target=0, size=3, **removal) for rows in (x, x, x[2:])
+        )
+        torch.testing.assert_close(together, again, atol=0, rtol=0)
+        for name, values in together.items():
+            torch.testing.assert_close(as_tuple(values)[0][2:], as_tuple(alone[name])[0])
 
 
 def test_the_seed_changes_the_draws():
@@ -175,14 +245,32 @@ def test_a_model_that_calls_view_on_activations():
     assert (result.sufficiency_gap < 1e-5).all()
 
 
+@every_entry
+def test_no_entry_forces_a_memory_layout_on_the_model(entry):
+    plain, x, evidence = planted_image()
+    conv = seeded(lambda: nn.Conv2d(3, 3, 1, bias=False))
+    conv.weight.data = torch.eye(3).view(3, 3, 1, 1)
+    readings = entry(lambda rows: plain(conv(rows).view(len(rows), -1).view_as(rows)), x, evidence)
+    check(readings, plain, x, evidence)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
-@pytest.mark.parametrize("solver", SOLVERS)
-def test_other_precisions(dtype, solver):
-    linear = nn.Linear(5, 1, bias=False, dtype=dtype)
-    linear.weight.data = torch.tensor([[0, 2, 0, 1, 0]], dtype=dtype)
-    result = SufficientMask(linear).explain(torch.ones(1, 5, dtype=dtype), solver=solver)
-    assert chosen(result.mask) == {1, 3}
-    assert result.attributions.dtype == torch.promote_types(dtype, torch.float32)
+@every_entry
+def test_other_precisions(entry, dtype):
+    linear, x = seeded(lambda: nn.Linear(6, 1, bias=False, dtype=dtype)), table().to(dtype)
+    linear.weight.data = WEIGHTS[None].to(dtype)
+    readings = entry(linear, x)
+    check(readings, planted, table())  # these sums are exact at every precision
+    for values in readings.values():
+        assert all(v.itemsize >= 4 for v in as_tuple(values) if v.is_floating_point())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+@each([*AUTOMATIC, AMORTIZED])
+def test_attributions_are_at_least_single_precision(entry, dtype):
+    x = table().to(dtype)
+    method, options = entry.prepare(planted, x)
+    assert method.attribute(x, **options).dtype == torch.promote_types(dtype, torch.float32)
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*")

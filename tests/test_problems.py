@@ -1,14 +1,55 @@
 """Outputs, baselines and arguments as users really have them."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from entries import (
+    AMORTIZED,
+    AUTOMATIC,
+    ENTRIES,
+    EVIDENCE,
+    EXPLAINERS,
+    FANS_QUERIES,
+    FITTED_ELSEWHERE,
+    GUMBEL_SEARCHES,
+    INTERFACES,
+    METRICS,
+    NEED_GRADIENTS,
+    REFINED,
+    WEIGHTS,
+    check,
+    each,
+    every_entry,
+    every_refusal,
+    planted,
+    table,
+    tiny_fit,
+)
 from torch import nn
-from toys import CLASSES, SOLVERS, Recorder, chosen, mlp, needs_both, plain_gaps, randn, seeded
+from torch.utils.data import DataLoader
+from toys import (
+    SOLVERS,
+    Recorder,
+    as_tuple,
+    chosen,
+    mlp,
+    needs_both,
+    randn,
+    seeded,
+)
 
-from captum_suffnec import NecessaryMask, SufficientMask, UnifiedMask, metrics, references, solvers
+from captum_suffnec import (
+    AmortizedMask,
+    NecessaryMask,
+    SufficientMask,
+    UnifiedMask,
+    metrics,
+    references,
+    solvers,
+)
 
 every_solver = pytest.mark.parametrize("solver", SOLVERS)
 
@@ -23,15 +64,25 @@ def test_necessity_aims_at_the_baselines_half_not_at_zero(solver, size):
     assert result.removed_prediction.item() == pytest.approx(0.5)
 
 
-@every_solver
-@pytest.mark.parametrize("cls", CLASSES)
-@pytest.mark.parametrize("shape", [(-1,), (-1, 1)])
-def test_a_negative_logit_is_explained_like_a_positive_one(solver, cls, shape):
-    def mask(sign):
-        method = cls(lambda x: (sign * (x[:, 1] + x[:, 3])).view(shape), activation="sigmoid")
-        return chosen(method.explain(torch.ones(1, 6), solver=solver).mask)
+def test_fitting_for_necessity_aims_at_the_baselines_half_too():
+    weights = torch.tensor([1.0] * 8 + [-1.0] * 4)
+    method, x = (
+        AmortizedMask(lambda r: r @ weights, alpha=0, activation="sigmoid"),
+        torch.ones(2, 12),
+    )
+    best = min(entry["validation_gap"] for entry in tiny_fit(method, x).history)
+    removed = (~method.explain(x, size=0.3).mask[0]).float() @ weights
+    assert best == pytest.approx(abs(removed.sigmoid().item() - 0.5), abs=1e-6)
 
-    assert mask(-1) == mask(1) == {1, 3}
+
+@every_entry
+@pytest.mark.parametrize(("sign", "shape"), [(1, (-1, 1)), (-1, (-1,)), (-1, (-1, 1))])
+def test_one_logit_of_either_sign_is_measured_from_the_baselines_half(entry, sign, shape):
+    def logit(x):
+        return sign * planted(x) / 20
+
+    readings = entry(lambda x: logit(x).view(shape), table(), activation="sigmoid")
+    check(readings, lambda x: logit(x).sigmoid(), table())
 
 
 def test_saturated_probabilities_keep_their_gradient():
@@ -52,15 +103,16 @@ def test_a_hard_mask_selects_and_does_not_multiply():
     assert gap.tolist() == [1]
 
 
-@every_solver
-def test_a_nan_baseline_on_a_fixed_feature(solver):
-    result = SufficientMask(lambda x: x.sum(1)).explain(
-        torch.ones(1, 2),
-        torch.tensor([[0, torch.nan]]),
-        fixed=torch.tensor([False, True]),
-        solver=solver,
-    )
-    assert chosen(result.mask) == {0}
+@every_entry
+def test_a_nan_baseline_never_reaches_a_kept_feature(entry):
+    def model(x):  # imputes feature 2, and would pass on a NaN in feature 0
+        return planted(x.where(~x.isnan() | (torch.arange(6) != 2), 0))
+
+    removal = {
+        "baselines": torch.tensor([[torch.nan, 0, torch.nan, 0, 0, 0]]),
+        "fixed": torch.arange(6) == 0,
+    }
+    check(entry(model, table(), **removal), model, table(), **removal)
 
 
 @pytest.mark.parametrize("solver", [*SOLVERS, "auto"])
@@ -76,12 +128,25 @@ def test_auto_finds_features_whose_baseline_is_nan():
     assert chosen(method.explain(torch.ones(1, 400), baselines=torch.nan).mask) == {1, 3}
 
 
-def test_token_ids_are_never_cast():
-    model, ids = Recorder(lambda x: (x == 2**24 + 1).sum(1)), torch.tensor([[4, 2**24 + 1, 6]])
-    assert chosen(SufficientMask(model).explain(ids, baselines=1.0).mask) == {1}
+@each(ENTRIES, but=NEED_GRADIENTS)
+def test_token_ids_are_never_cast(entry):
+    ids = torch.full((2, 6), 2**24 + 1)  # float32 cannot hold it
+    model = Recorder(lambda x: (x == 2**24 + 1).float() @ WEIGHTS.clamp_max(3))
+    readings = entry(model, ids, baselines=1.0)
     assert {rows.dtype for rows in model.passes} == {torch.long}
+    check(readings, model, ids, baselines=1)
+
+
+@every_refusal
+def test_token_ids_refuse_a_fractional_baseline(entry):
     with pytest.raises(ValueError, match=r"baselines.*token ids"):
-        SufficientMask(model).explain(ids, baselines=0.1)
+        entry(lambda ids: planted(ids.float()), table().long(), baselines=0.1)
+
+
+@each([*GUMBEL_SEARCHES, AMORTIZED])
+def test_token_ids_are_never_interpolated(entry):
+    with pytest.raises(ValueError, match=r"needs gradients.*layer= for token ids"):
+        entry(lambda ids: planted(ids.float()), table().long())
 
 
 @every_solver
@@ -95,11 +160,49 @@ def test_fixed_features_are_kept_but_never_chosen_or_counted(solver):
     assert all((rows[:, [0, 5]] == 1).all() for rows in model.passes)
 
 
+def padded_sentences():
+    """Six words, then a special token and padding that outweigh them all."""
+    embedding = nn.Embedding.from_pretrained(torch.arange(10.0).unsqueeze(1).repeat(1, 2))
+
+    def model(ids):
+        values = embedding(ids).mean(2)
+        return planted(values[:, :6]) + 2 * values[:, 6:].sum(1)
+
+    ids = torch.tensor([[2] * 6 + [8, 9], [3] * 6 + [8, 9]])
+    return model, embedding, ids, torch.cat([EVIDENCE, torch.zeros(2, dtype=torch.bool)])
+
+
+@each(ENTRIES, but=NEED_GRADIENTS)
+def test_padding_is_never_chosen_or_counted(entry):
+    model, _, ids, evidence = padded_sentences()
+    # A third of the six words is two; of all eight tokens, it would be three.
+    readings = entry(model, ids, evidence | (ids > 7), fixed=ids > 7, size=1 / 3)
+    check(readings, model, ids, evidence, fixed=ids > 7)
+
+
+@each(ENTRIES, but=["compare"])
+def test_padding_is_never_chosen_or_counted_on_a_layer(entry):
+    model, embedding, ids, evidence = padded_sentences()
+    readings = entry(model, ids, evidence | (ids > 7), fixed=ids > 7, size=1 / 3, layer=embedding)
+    for name in readings.keys() & {"mask", "proposal", "gains"}:
+        readings[name] = readings[name][..., 0]  # one value per token
+    check(readings, model, ids, evidence, fixed=ids > 7)
+
+
 @pytest.mark.parametrize(
     ("size", "n", "count"), [(0.2, 4, 1), (0.1, 30, 3), (1.0, 4, 4), (9, 4, 4)]
 )
 def test_sizes_round_up(size, n, count):
     assert SufficientMask(lambda x: x.sum(1)).explain(torch.ones(1, n), size=size).size == count
+
+
+@each(ENTRIES, but=["FANS.", "threshold_curves", "smallest_size"])  # those take no size
+def test_a_fifth_of_four_features_is_one(entry):
+    def model(x):
+        return x @ torch.tensor([0.25, 4, 0.5, 0.125])
+
+    x, best = table()[:, :4], torch.arange(4) == 1
+    check(entry(model, x, best, size=0.2), model, x, best, size=1)
 
 
 @every_solver
@@ -119,14 +222,26 @@ def test_tolerances(solver, constraint, count):
     assert method.explain(torch.ones(1, 6), solver=solver, **constraint).size == count
 
 
-@every_solver
-def test_nothing_to_explain_is_trivial(solver):
-    x = torch.tensor([[1.0, 1, 1, 1], [1, 0, 1, 1]])
-    result = SufficientMask(needs_both).explain(x, solver=solver)
-    assert result.status[1] == "trivial" != result.status[0]
-    assert result.size.tolist() == [2, 0]
-    with pytest.warns(UserWarning, match="'trivial' for example 1"):
-        assert not SufficientMask(needs_both).attribute(x, solver=solver)[1].any()
+@each(EXPLAINERS)
+def test_nothing_to_explain_is_trivial(entry):
+    x = torch.cat([table(), torch.zeros(1, 6)])
+    method, options = entry.prepare(planted, x)
+    result = method.explain(x, **options)
+    assert result.status[2] == "trivial" != result.status[0]
+    assert result.size.tolist() == [2, 2, 0]
+    with pytest.warns(UserWarning, match="'trivial' for example 2"):
+        assert not method.attribute(x, **options)[2].any()
+
+
+def test_there_is_nothing_to_fit_where_all_is_trivial():
+    with pytest.raises(ValueError, match=r"baseline alone.*nothing to learn"):
+        AMORTIZED(planted, table(), baselines=table())
+
+
+@each([*METRICS, *FANS_QUERIES])
+def test_nothing_to_explain_scores_zero_and_not_nan(entry):
+    for values in entry(lambda x: 0 * planted(x), table()).values():
+        assert not as_tuple(values)[0].any()
 
 
 def test_the_other_ways_to_be_trivial():
@@ -147,6 +262,15 @@ def test_the_outputs_scale_does_not_matter(solver, scale, size):
     assert torch.equal(plain.mask, scaled.mask)
 
 
+@every_entry
+@pytest.mark.parametrize("scale", [1e-5, 1e5])
+def test_tiny_and_huge_outputs(entry, scale):
+    def model(x):
+        return scale * planted(x)
+
+    check(entry(model, table()), model, table(), unit=scale)
+
+
 @every_solver
 def test_extra_arguments_follow_their_rows_or_pass_unchanged(solver):
     edges = torch.tensor([[0, 1], [1, 2]])
@@ -160,21 +284,67 @@ def test_extra_arguments_follow_their_rows_or_pass_unchanged(solver):
     assert [chosen(result.mask, i) for i in range(3)] == [{1}, {4}, {2}]
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        lambda x: needs_both(x.detach()),
-        lambda x: needs_both(x.numpy()),
-        lambda x: needs_both((x > 0.5).float()),
-    ],
+@every_entry
+@pytest.mark.parametrize("batch", [3, 34])  # some entries cut two rows off these
+def test_every_entry_keeps_lengths_in_step_and_an_edge_index_whole(entry, batch):
+    edges, lengths = torch.tensor([[0, 1, 2], [1, 2, 0]]), torch.arange(batch) % 3 + 1
+
+    def model(x, own_lengths, edge_index):
+        assert torch.equal(edge_index, edges) and own_lengths.dtype == torch.long
+        assert torch.equal(x[:, 6], own_lengths.float())
+        return planted(x[:, :6]) * own_lengths / 3
+
+    # The last column is a witness: it tells the model whose row this is.
+    x, fixed = torch.cat([table()[[0] * batch], lengths[:, None]], 1), torch.arange(7) == 6
+    evidence = torch.cat([EVIDENCE, torch.tensor([False])])
+    readings = entry(model, x, evidence, fixed=fixed, additional_forward_args=(lengths, edges))
+    check(readings, lambda rows: model(rows, lengths, edges), x, evidence, fixed=fixed)
+
+
+def test_an_edge_index_stays_whole_in_a_loaders_batch_of_two():
+    edges, loader = torch.tensor([[1, 3], [3, 1]]), DataLoader(table().repeat(2, 1), batch_size=2)
+
+    def model(x, edge_index):
+        assert torch.equal(edge_index, edges)
+        return planted(x)
+
+    def method(x, additional_forward_args):
+        return x * model(torch.eye(6), additional_forward_args)
+
+    extra = {"additional_forward_args": edges}
+    result = metrics.compare(model, loader, [method, UnifiedMask(model)], size=2, **extra)
+    assert result.values["unified_gap"][:2].tolist() == [[1.5, 2.25] * 2] * 2
+    fitted = AMORTIZED.build(model).fit(loader, steps=2, batch_size=2, show_progress=False, **extra)
+    assert chosen(fitted.explain(table()[:1], size=2, **extra).mask) == {1, 3}
+
+
+without_gradients = pytest.mark.parametrize(
+    "cut", [torch.detach, lambda x: torch.from_numpy(x.numpy()), lambda x: 2.0 * (x > 1)]
 )
-def test_models_without_gradients(model):
-    result = SufficientMask(model).explain(torch.ones(1, 600))
+
+
+@without_gradients
+@each(AUTOMATIC)
+def test_auto_searches_without_gradients_up_to_a_limit(entry, cut):
+    x = torch.full((1, 5000), 2.0)
+    method, options = entry.prepare(lambda rows: planted(cut(rows[:, :6])), x)
+    result = method.explain(x[:, :600], **options)
     assert result.solver == ["beam"] and chosen(result.mask) == {1, 3}
-    with pytest.raises(ValueError, match="needs gradients"):
-        SufficientMask(model).explain(torch.ones(1, 6), solver="gumbel")
     with pytest.raises(ValueError, match=r"2,048 features.*feature_mask"):
-        SufficientMask(model).explain(torch.ones(1, 5000))
+        method.explain(x, **options)
+
+
+@without_gradients
+@each([*GUMBEL_SEARCHES, AMORTIZED, replace(FITTED_ELSEWHERE, settings=REFINED.settings)])
+def test_gradient_methods_say_why_they_cannot_work(entry, cut):
+    with pytest.raises(ValueError, match=r"needs gradients.*there are none \(.+\)"):
+        entry(lambda rows: planted(cut(rows)), table())
+
+
+@each([*METRICS, *FANS_QUERIES, FITTED_ELSEWHERE])
+def test_scoring_and_proposing_need_no_gradients(entry):
+    readings = entry(lambda x: planted(x).numpy(), table())
+    check(readings, planted, table())
 
 
 def test_a_gradient_that_is_zero_everywhere_counts_as_none():
@@ -182,21 +352,27 @@ def test_a_gradient_that_is_zero_everywhere_counts_as_none():
     assert result.solver == ["beam"] and chosen(result.mask) == {1, 3}
 
 
-@every_solver
-def test_nan_from_the_model_names_the_example(solver):
-    x = torch.tensor([[1.0, 1.0], [1.0, 1.0], [1.0, -1.0]])
-    with pytest.raises(ValueError, match="NaN or infinity for example 2"):
-        SufficientMask(lambda rows: (rows + 0.5).log().sum(1)).explain(x, solver=solver)
-    with pytest.raises(ValueError, match="NaN or infinity for example 0"):
-        SufficientMask(lambda rows: rows.log().sum(1)).explain(x[:1], solver=solver)
+@each([*ENTRIES, FITTED_ELSEWHERE])
+@pytest.mark.parametrize("broken", [torch.nan, torch.inf])
+@pytest.mark.parametrize("once_removed", [False, True])
+def test_nan_from_the_model_names_the_example(entry, broken, once_removed):
+    def model(x, culprit):
+        fails = culprit & (x == 0).any(1) if once_removed else culprit
+        return planted(x) + torch.where(fails, broken, 0)
+
+    # Past the first batch of those entries that work in batches.
+    x, culprit = table().repeat(18, 1), torch.arange(36) == 33
+    with pytest.raises(ValueError, match="NaN or infinity for example 33 "):
+        entry(model, x, additional_forward_args=culprit)
 
 
-def test_nan_between_the_input_and_the_baseline_is_no_mask_either():
+@each([*GUMBEL_SEARCHES, AMORTIZED])
+def test_nan_between_the_input_and_the_baseline_is_no_mask_either(entry):
     def model(x):
         return x.sum(1) + 0 * ((x[:, 0] - 0.5).abs() - 0.45).sqrt()
 
-    with pytest.raises(ValueError, match="NaN or infinity for example 0"):
-        SufficientMask(model).explain(torch.ones(1, 6), solver="gumbel")
+    with pytest.raises(ValueError, match=r"NaN or infinity for example [01]"):
+        entry(model, torch.ones(1, 6))
 
 
 @pytest.mark.parametrize(
@@ -231,26 +407,6 @@ def test_a_distance_of_the_users_own(solver):
     result = method.explain(torch.ones(1, 4), solver=solver)
     assert chosen(result.mask) == {0}
     assert (result.sufficiency_gap, result.necessity_gap) == (0, 0)
-
-
-@pytest.mark.parametrize("seed", range(24))
-def test_reported_gaps_equal_a_plain_forward_pass(seed):
-    pick = np.random.default_rng(seed).choice
-    shape = [(6,), (2, 4), (2, 3, 3), (2, 2, 2, 2)][pick(4)]
-    x, baseline = randn(3, *shape, seed=seed), 0.3 * randn(1, *shape, seed=99)
-    network = nn.Sequential(nn.Flatten(), mlp(x[0].numel(), seed=seed))
-    result = UnifiedMask(network, alpha=float(pick([0, 0.3, 1])), activation="softmax").explain(
-        x,
-        baseline,
-        target=1,
-        feature_mask=[None, torch.arange(shape[-1]) * 5][pick(2)],
-        size=[None, 0.4][pick(2)],
-        solver=SOLVERS[seed % 3],
-        internal_batch_size=[None, 7][pick(2)],
-    )
-    gaps = plain_gaps(lambda rows: network(rows).softmax(1)[:, 1], x, result.mask, baseline)
-    torch.testing.assert_close((result.sufficiency_gap, result.necessity_gap), gaps)
-    assert "unmet" not in result.status
 
 
 def test_the_result_prints_as_a_short_table(capsys):
@@ -303,18 +459,12 @@ def test_bad_arguments_are_named(options, message):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda x: SufficientMask(lambda r: (r, r)).explain(x), "Wrap the model"),
-        (lambda x: SufficientMask(lambda r: {"out": r}).explain(x), "Wrap the model"),
         (lambda x: SufficientMask(lambda r: r.sum()).explain(x), "one output per row"),
         (lambda x: SufficientMask(needs_both, activation="softmax").explain(x), "two or more"),
         (lambda x: SufficientMask(needs_both, activation="relu"), "activation must"),
         (lambda x: SufficientMask(mlp(4), distance=torch.sub).explain(x), "one value per row"),
         (lambda x: SufficientMask(needs_both).explain(x.numpy()), "as_tensor"),
         (lambda x: SufficientMask(needs_both).explain(x[:0]), "batch dimension"),
-        (
-            lambda x: SufficientMask(torch.add).explain((x, x), feature_mask=x),
-            "1 entries.*2 inputs",
-        ),
         (lambda x: SufficientMask(mlp(4), activation=nn.Softmax(0)).explain(x), "on the rest of"),
         (lambda x: SufficientMask(torch.neg, distance=torch.sub).explain(x[:, 0]), "0 or more"),
         (lambda x: SufficientMask(mlp(4)).explain(x[0]), "must be the batch"),
@@ -326,6 +476,19 @@ def test_bad_arguments_are_named(options, message):
 def test_bad_models_and_inputs_get_a_cure(call, message):
     with pytest.raises((ValueError, TypeError, RuntimeError), match=message):
         call(randn(2, 4))
+
+
+@every_refusal
+@pytest.mark.parametrize("wrap", [lambda y: (y, y), lambda y: {"out": y}])
+def test_a_tuple_or_dict_output_is_shown_how_to_wrap(entry, wrap):
+    with pytest.raises(TypeError, match=r"Wrap the model: lambda"):
+        entry(lambda x: wrap(planted(x)), table())
+
+
+@every_refusal
+def test_two_inputs_need_two_feature_masks(entry):
+    with pytest.raises(ValueError, match=r"feature_mask has 1 entries.*2 inputs"):
+        entry(torch.add, (table(), table()), (EVIDENCE, EVIDENCE), feature_mask=torch.arange(6))
 
 
 class Sentence(nn.Module):
@@ -360,12 +523,19 @@ def test_layer_baselines_pass_through_the_layer():
     torch.testing.assert_close(result.baseline_prediction, model(torch.full_like(x, 0.5))[:, 0])
 
 
-def test_a_layer_must_run_exactly_once():
-    model, linear = Sentence(), seeded(lambda: nn.Linear(3, 3))
+@each([*INTERFACES, FITTED_ELSEWHERE], but=["compare"])
+def test_a_layer_must_run_exactly_once(entry):
+    model, linear = Sentence(), seeded(lambda: nn.Linear(6, 6))
     with pytest.raises(ValueError, match="layer ran 0 times"):
-        SufficientMask(model, layer=model.spare).explain(torch.tensor([[5, 7]]))
+        entry(model, table().long(), layer=model.spare)
     with pytest.raises(ValueError, match="layer ran 2 times"):
-        SufficientMask(nn.Sequential(linear, linear), layer=linear).explain(randn(1, 3))
+        entry(nn.Sequential(linear, linear), table(), layer=linear)
+
+
+def test_compare_leaves_layers_to_its_methods():
+    model = mlp(6)
+    with pytest.raises(ValueError, match="drop layer"):
+        metrics.compare(model, table(), {"given": table()}, layer=model[0])
 
 
 def test_a_layer_inside_a_padded_transformer_encoder():

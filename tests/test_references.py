@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from entries import ENTRIES, FANS_BASED, each
 from scipy.ndimage import gaussian_filter
 from toys import SOLVERS, Recorder, all_sets, chosen, mlp, needs_both, randn
 
@@ -85,17 +86,15 @@ def test_frames_with_bool_columns_work_and_text_columns_are_named_as_the_cause()
         references.Gaussian([0, 0], [[1, 2], [2, 1]])
 
 
-@pytest.mark.parametrize("solver", ["beam", "exhaustive"])
-def test_a_one_hot_group_is_filled_from_one_donor(solver):
-    donors = torch.cat([torch.eye(3).repeat(4, 1), randn(12, 1)], 1)
-    model = Recorder(lambda x: 5 * x[:, 0] + x[:, 3])
-    SufficientMask(model).explain(
-        donors[:2],
-        feature_mask=torch.tensor([0, 0, 0, 1]),
-        reference=references.Marginal(donors),
-        solver=solver,
-    )
-    assert (torch.cat(model.passes)[:, :3].sum(1) == 1).all()
+@each(ENTRIES, but=FANS_BASED)
+def test_a_one_hot_group_is_filled_from_one_donor(entry):
+    donors = torch.cat([torch.eye(3).repeat(4, 1), randn(12, 2)], 1)
+    model, reference = Recorder(lambda x: 5 * x[:, 0] + x[:, 3]), references.Marginal(donors)
+    options = {"other_reference": reference} if entry.name == "audit" else {}
+    options |= {"feature_mask": torch.tensor([0, 0, 0, 1, 2]), "reference": reference}
+    entry(model, donors[:2], torch.arange(5) == 3, size=1, **options)
+    totals = torch.cat(model.passes)[:, :3].sum(1)  # a soft mask blends two one-hot rows
+    torch.testing.assert_close(totals, torch.ones_like(totals))
 
 
 def test_the_inputs_of_a_tuple_share_their_donors():

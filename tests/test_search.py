@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+from entries import AMORTIZED, AUTOMATIC, each
 from sklearn.datasets import load_breast_cancer
 from sklearn.ensemble import GradientBoostingClassifier
 from toys import (
@@ -20,7 +21,7 @@ from toys import (
     randn,
 )
 
-from captum_suffnec import NecessaryMask, SufficientMask, UnifiedMask, references, solvers
+from captum_suffnec import NecessaryMask, SufficientMask, UnifiedMask, metrics, references, solvers
 from captum_suffnec.core.objective import Constraint
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.solvers.base import Solution
@@ -76,13 +77,23 @@ def test_exhaustive_stops_at_the_first_size_that_meets_the_tolerance():
     assert result.status == ["optimal"] and result.n_evaluations < 60 + math.comb(60, 2) + 20
 
 
-def test_exhaustive_refuses_a_huge_search_at_once():
-    model = Recorder(lambda x: x.sum(1))
+@each([*AUTOMATIC, AMORTIZED])
+def test_exhaustive_refuses_a_huge_search_at_once(entry):
+    model, x = Recorder(lambda rows: rows.sum(1)), torch.ones(1, 40)
+    method, _ = entry.prepare(model, x)
+    model.passes.clear()
     with pytest.raises(ValueError, match=r"1,099,511,627,776 sets.*solver='beam'"):
-        SufficientMask(model).explain(torch.ones(1, 40), size=40, solver="exhaustive")
+        method.explain(x, size=40, solver="exhaustive")
+    assert sum(map(len, model.passes)) < (300 if "FANS" in entry.name else 10)  # its pool
+
+
+def test_the_limit_also_holds_for_the_optimum_of_a_metric_and_under_a_tolerance():
+    model, x = Recorder(lambda rows: rows.sum(1)), torch.ones(1, 40)
+    with pytest.raises(ValueError, match=r"1,099,511,627,776 sets.*solver='beam'"):
+        metrics.optimal_agreement(model, x, x, size=40)
     assert sum(map(len, model.passes)) < 10
     with pytest.raises(ValueError, match="limit is 100"):
-        SufficientMask(model).explain(torch.ones(1, 40), solver=solvers.Exhaustive(max_sets=100))
+        SufficientMask(model).explain(x, solver=solvers.Exhaustive(max_sets=100))
 
 
 MEMORY_PROBE = """
@@ -98,9 +109,29 @@ print(peaks[1] / peaks[0], peaks[3] / peaks[2])
 """
 
 
+OTHER_ENTRIES_PROBE = """
+import resource, torch
+from captum_suffnec import AmortizedMask, FANSAttribution, metrics, solvers
+def model(x):
+    return x.flatten(1).sum(1)
+fans, fitted, row = FANSAttribution(model), AmortizedMask(model), torch.full((1, 5000), 2.0)
+images, short = torch.ones(4, 1, 64, 64), row[:, :200]
+runs = [  # the lightest first, since a peak hides all lower ones
+    (lambda n: fitted.fit(images, steps=n, batch_size=8, show_progress=False), 3, 40),
+    (lambda n: fans.explain(row, solver=solvers.Gumbel(steps=n)), 5, 80),
+    (lambda n: metrics.super_sufficiency(model, short, short, max_sets=n), 2**16, 2**19),
+    (lambda n: fans.explain(row[:, :30], size=n, solver="exhaustive"), 4, 5),
+]
+for run, *amounts in runs:
+    few, many = [(run(n), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)[1] for n in amounts]
+    print(many / few)
+"""
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs the resource module")
-def test_memory_grows_with_neither_subsets_nor_steps():
-    output = subprocess.check_output([sys.executable, "-c", MEMORY_PROBE], text=True)
+@pytest.mark.parametrize("probe", [MEMORY_PROBE, OTHER_ENTRIES_PROBE], ids=["masks", "others"])
+def test_memory_grows_with_neither_subsets_nor_steps(probe):
+    output = subprocess.check_output([sys.executable, "-c", probe], text=True)
     assert max(map(float, output.split())) < 1.1
 
 

@@ -6,6 +6,7 @@ import matplotlib
 import numpy as np
 import pytest
 import torch
+from entries import AMORTIZED, AUTOMATIC, each, planted, table
 from toys import needs_both, randn
 
 from captum_suffnec import SufficientMask, visualization
@@ -45,6 +46,18 @@ def test_the_table_plot_lists_the_set_first_and_keeps_names_as_text():
     labels = [label.get_text() for label in figure.axes[0].get_yticklabels()]
     assert set(labels[:2]) == {r"$\bad$ = 1", "<script> = 1"}
     assert [bar.get_height() for bar in figure.axes[1].patches] == [1, 1, 0, 0]
+
+
+@each([*AUTOMATIC, AMORTIZED])
+def test_each_result_keeps_names_as_text(entry):
+    names = ["=1+1", r"$\bad$", "c", "<script>", "e", "f"]
+    method, options = entry.prepare(planted, table())
+    result = method.explain(table(), feature_names=names, **options)
+    figure = visualization.plot_table(result, table())
+    figure.savefig(io.BytesIO(), format="raw", dpi=10)  # typesetting the formula would raise
+    labels = {label.get_text() for label in figure.axes[0].get_yticklabels()}
+    assert labels == {f"{name} = 2" for name in names}
+    assert "<script>" in str(result) and r"$\bad$" in str(result)
 
 
 @pytest.mark.parametrize("plot", [visualization.plot_image, visualization.plot_table])

@@ -71,12 +71,30 @@ class Recorder(nn.Module):
         return self.function(x, *args)
 
 
+def as_tuple(value):
+    return value if isinstance(value, tuple) else (value,)
+
+
 @torch.no_grad()
+def plain_predictions(function, inputs, mask, baselines=0, fixed=False):
+    """The outputs with everything kept, with the set kept, with it removed and with nothing."""
+    inputs = as_tuple(inputs)
+    masks, fills, held = (
+        value if isinstance(value, tuple) else (value,) * len(inputs)
+        for value in (mask, baselines, fixed)
+    )
+
+    def keeping(rule):
+        parts = zip(inputs, masks, fills, held, strict=True)
+        return function(*(x.where(rule(m) | h, torch.as_tensor(b).to(x)) for x, m, b, h in parts))
+
+    return tuple(map(keeping, (torch.ones_like, torch.clone, torch.logical_not, torch.zeros_like)))
+
+
 def plain_gaps(function, x, mask, baseline=0.0):
     """Both gaps of a set, straight from their definitions."""
-    empty = torch.zeros_like(x) + baseline
-    kept, removed = torch.where(mask, x, empty), torch.where(mask, empty, x)
-    return (function(x) - function(kept)).abs(), (function(removed) - function(empty)).abs()
+    whole, kept, removed, empty = plain_predictions(function, x, mask, baseline)
+    return (whole - kept).abs(), (removed - empty).abs()
 
 
 def all_sets(n, most=None):
