@@ -19,6 +19,7 @@ from entries import (
     METRICS,
     NEED_GRADIENTS,
     REFINED,
+    TINY_FIT,
     WEIGHTS,
     check,
     each,
@@ -29,7 +30,7 @@ from entries import (
     tiny_fit,
 )
 from torch import nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, StackDataset
 from toys import (
     SOLVERS,
     Recorder,
@@ -316,6 +317,22 @@ def test_an_edge_index_stays_whole_in_a_loaders_batch_of_two():
     assert result.values["unified_gap"][:2].tolist() == [[1.5, 2.25] * 2] * 2
     fitted = AMORTIZED.build(model).fit(loader, steps=2, batch_size=2, show_progress=False, **extra)
     assert chosen(fitted.explain(table()[:1], size=2, **extra).mask) == {1, 3}
+
+
+def test_validation_examples_never_get_the_training_examples_lengths():
+    def model(x, lengths):
+        assert torch.equal(x[:, 0], lengths)
+        return planted(x)
+
+    x, fixed = table(), torch.arange(6) == 0
+    method = AMORTIZED.build(model)
+    with pytest.raises(ValueError, match=r"additional_forward_args.*validation.*yield dicts"):
+        tiny_fit(method, x, additional_forward_args=x[:, 0], fixed=fixed, validation=x.flip(0))
+    data, held_out = (
+        StackDataset(inputs=rows, additional_forward_args=rows[:, 0]) for rows in (x, x + 2)
+    )
+    method.fit(data, validation=held_out, fixed=fixed, **TINY_FIT)
+    assert min(one["validation_gap"] for one in method.history) == 0.625 * 4.5
 
 
 without_gradients = pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import tee
+from itertools import cycle, tee
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDataset
 
 from captum_suffnec.core.arguments import format_inputs
-from captum_suffnec.core.batching import read_batch, reloaded, take_rows, with_shared
+from captum_suffnec.core.batching import is_batched, read_batch, reloaded, take_rows, with_shared
 
 Arguments = dict[str, Any]
 
@@ -38,6 +38,18 @@ class Examples:
                 f"DataLoader that can be indexed, got {type(data).__name__}. Convert an array "
                 "with torch.as_tensor, and a stream with list()."
             )
+
+    def per_example(self) -> list[str]:
+        """Name the arguments that have an entry for each of these examples, and suit no others."""
+        if isinstance(self._data, DataLoader):
+            return []
+        ranks = [x.dim() for x in format_inputs(self._data)]
+        return [
+            name
+            for name, value in self._following.items()
+            for part, rank in zip(value if isinstance(value, tuple) else (value,), cycle(ranks))
+            if is_batched(name, part, rank, len(self.members))
+        ]
 
     def fetch(self, batches: Iterable[Tensor]) -> Iterator[Arguments]:
         """Yield the ``numbers``, their ``inputs`` and whatever follows them, for each batch."""

@@ -119,6 +119,12 @@ class Fitting:
         if validation is None:
             n = min(_MOST_HELD_OUT, math.ceil(_HELD_OUT_SHARE * len(members)))
             return Split(examples, members[n:]), Split(examples, members[:n])
+        if names := examples.per_example():
+            raise ValueError(
+                f"{names[0]} has one entry per example of data, so it does not suit validation. "
+                "Leave validation out, or pass both as Datasets that yield dicts with 'inputs' "
+                f"and {names[0]!r}."
+            )
         others = Examples(validation, self._following, "validation")
         if not len(others.members):
             raise ValueError("validation is empty: leave it out to hold out a part of data.")

@@ -30,14 +30,18 @@ def take_rows(arguments: Mapping[str, Any], rows: Any, n: int) -> dict[str, Any]
             return tuple(take(name, one, ranks[i % len(ranks)]) for i, one in enumerate(value))
         if name == "target" and isinstance(value, list):
             return value[rows]
-        # These broadcast from the right, so only a full-rank one has a batch dimension.
-        least = rank if name in ("baselines", "feature_mask", "fixed") else 1
-        batched = getattr(value, "ndim", 0) >= least and len(value) == n
-        if batched:
+        if is_batched(name, value, rank, n):
             return value[rows]
         return _shared(value, taken) if name == _EXTRA else value
 
     return {name: take(name, value, ranks[0]) for name, value in arguments.items()}
+
+
+def is_batched(name: str, value: Any, rank: int, n: int) -> bool:
+    """Whether an argument for an input of this rank has an entry for each of ``n`` examples."""
+    # These broadcast from the right, so only a full-rank one has a batch dimension.
+    least = rank if name in ("baselines", "feature_mask", "fixed") else 1
+    return getattr(value, "ndim", 0) >= least and len(value) == n
 
 
 def with_shared(batch: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
