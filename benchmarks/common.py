@@ -56,21 +56,35 @@ class Logits(torch.nn.Module):
         return self.network(x).logits
 
 
-def load_photos(arguments):
-    """Return the model, the normalised photos and their labels."""
+def load_classifier(name):
     from transformers import AutoModelForImageClassification
 
-    paths = sorted(arguments.photos.glob("*.jpg"))[: arguments.count]
+    return Logits(AutoModelForImageClassification.from_pretrained(name)).eval()
+
+
+def read_photos(folder, count=None):
+    """Return ``(B, 3, H, W)`` pixels in [0, 1], and the labels."""
+    paths = sorted(folder.glob("*.jpg"))[:count]
     if not paths:
-        raise SystemExit(f"There are no .jpg files in {arguments.photos}.")
+        raise SystemExit(f"There are no .jpg files in {folder}.")
     pixels = torch.tensor(np.stack([Image.open(path).convert("RGB") for path in paths])) / 255
-    x = (pixels - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor([0.229, 0.224, 0.225])
     labels = torch.tensor([int(path.name.split("_")[0]) for path in paths])
-    model = Logits(AutoModelForImageClassification.from_pretrained(arguments.model)).eval()
+    return pixels.permute(0, 3, 1, 2).contiguous(), labels
+
+
+def normalised(pixels):
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
+    return (pixels - mean) / std
+
+
+def load_photos(arguments):
+    """Return the model, the normalised photos and their labels."""
+    pixels, labels = read_photos(arguments.photos, arguments.count)
+    model, x = load_classifier(arguments.model), normalised(pixels)
     device = arguments.device
     name = torch.cuda.get_device_name() if device == "cuda" else f"{torch.get_num_threads()} cores"
-    print(f"{arguments.model}, {len(paths)} photos, {name}, torch {torch.__version__}")
-    return model.to(device), x.permute(0, 3, 1, 2).contiguous().to(device), labels.to(device)
+    print(f"{arguments.model}, {len(x)} photos, {name}, torch {torch.__version__}")
+    return model.to(device), x.to(device), labels.to(device)
 
 
 def load_tweets(path):

@@ -272,6 +272,16 @@ def test_tiny_and_huge_outputs(entry, scale):
     check(entry(model, table()), model, table(), unit=scale)
 
 
+@pytest.mark.parametrize("scale", [2.0**-13, 2.0**20])  # exact, so that rounding plays no part
+def test_the_outputs_scale_does_not_matter_to_the_default_network(scale):
+    model, x = mlp(12, 1), randn(40, 12)
+    plain, scaled = (
+        tiny_fit(AmortizedMask(function), x, learning_rate=0.1).attribute(x, size=4)
+        for function in (model, lambda rows: scale * model(rows))
+    )
+    assert torch.equal(plain > 0.5, scaled > 0.5)
+
+
 @every_solver
 def test_extra_arguments_follow_their_rows_or_pass_unchanged(solver):
     edges = torch.tensor([[0, 1], [1, 2]])

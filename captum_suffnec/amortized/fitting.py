@@ -27,7 +27,7 @@ from captum_suffnec.core.workers import join_workers
 from captum_suffnec.solvers.gradients import probe_gradients
 from captum_suffnec.solvers.pipeline import is_trivial
 
-_STEPS_SMOOTH, _STEPS_UNSTRUCTURED = 10_000, 2_000
+_STEPS_SMOOTH, _STEPS_UNSTRUCTURED = 12_000, 2_000
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 256
 _SAMPLE, _SAMPLE_DRAWS = 128, 16  # of the examples that set the inputs' scale
 
@@ -84,7 +84,7 @@ class Fitting:
             with self._open(sample, self._seed, _SAMPLE_DRAWS) as game:
                 layout, path = self._inspect(game, own)
                 plan = self._plan(game, len(data.members), *schedule)
-                network = default_network(layout, game.inputs, self._seed) if own is None else own
+                network = default_network(layout, game) if own is None else own
                 network.to(game.everyone.device)
                 parts = {
                     "data": (sample, data.members, held_out.members),

@@ -18,12 +18,12 @@ class Condition(NamedTuple):
     Attributes:
         target: The index of the explained value in the flattened output; 0 throughout if
             ``fit`` was given one target.
-        above: Whether f(x) lies above f_empty, so that the evidence is for the target.
+        change: f(x) - f_empty there. Below 0, the evidence is against the target.
         size: The wanted share of the features.
     """
 
     target: Tensor
-    above: Tensor
+    change: Tensor
     size: Tensor
 
 
@@ -93,6 +93,6 @@ class Layout:
         prediction = game.prediction[examples]
         top = prediction.argmax(1, keepdim=True)
         target = game.readout.columns(examples).gather(1, top).squeeze(1)
-        above = (prediction >= game.empty[examples]).gather(1, top).squeeze(1)
+        change = (prediction - game.empty[examples]).gather(1, top).squeeze(1)
         share = size.clamp_min(1) / game.features.available[examples].sum(1).clamp_min(1)
-        return Condition(target * (self.columns is None), above, share)
+        return Condition(target * (self.columns is None), change.float(), share)

@@ -19,8 +19,8 @@ from captum_suffnec.solvers.relaxed import BARRED, CutAtArea, SoftGaps, Task
 _SHARPNESS = (5.0, 15.0)
 _NOISE = (0.1, 0.02)
 _GAP_WEIGHT = 4.0
-_LEAK_WEIGHT = 4.0
-_TOP_SHARE = {True: 0.8, False: 0.5}  # of questions about the top output, if a probability or not
+_LEAK_WEIGHT = 6.0
+_TOP_SHARE = {True: 0.85, False: 0.5}  # of questions about the top output, if a probability or not
 _GRADIENT_FLOOR = 3.0
 
 

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from captum_suffnec.amortized.layout import Condition, Layout
 from captum_suffnec.core.arguments import TensorOrTuple, Tensors, format_inputs
+from captum_suffnec.core.game import Game
 from captum_suffnec.core.seeding import seeded
 
 _CONTEXT = 64
@@ -21,22 +22,25 @@ _CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
 _LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
 
 
-def default_network(layout: Layout, sample: Tensors | None = None, seed: int = 0) -> nn.Module:
+def default_network(layout: Layout, sample: Game | None = None) -> nn.Module:
     """Return an untrained network, scaled to a sample of the inputs if there is one."""
-    with seeded(seed), torch.inference_mode(False):
+    with seeded(0 if sample is None else sample.seed), torch.inference_mode(False):
         network = _Network(layout)
     if sample is not None:
-        network.to(sample[0].device).calibrate(sample)
+        network.to(sample.everyone.device).calibrate(sample)
     return network
 
 
 class _Network(nn.Module):
     """One branch per input. They meet in a context vector, which also holds the condition."""
 
+    usual_change: Tensor
+
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         n_questions = 2 * layout.n_targets
-        self.question, self.size = nn.Embedding(n_questions, _CONTEXT), nn.Linear(2, _CONTEXT)
+        self.question, self.amounts = nn.Embedding(n_questions, _CONTEXT), nn.Linear(3, _CONTEXT)
+        self.register_buffer("usual_change", torch.ones(()))
         inputs = zip(layout.shapes, layout.shared_dims, layout.smooth_dims, strict=True)
         self.branches = nn.ModuleList(
             _Branch(shape, _axes(shape, shared, smooth), n_questions)
@@ -44,15 +48,19 @@ class _Network(nn.Module):
             if math.prod(shape)
         )
 
-    def calibrate(self, inputs: Tensors) -> None:
-        """Learn the inputs' scale from a sample."""
-        for branch, x in self._paired(inputs):
+    def calibrate(self, sample: Game) -> None:
+        """Learn the scales of the inputs and of the output."""
+        self.usual_change.copy_((sample.prediction - sample.empty).abs().amax(1).mean())
+        for branch, x in self._paired(sample.inputs):
             branch.calibrate(x)
 
     def forward(self, inputs: TensorOrTuple, condition: Condition) -> Tensors:
-        tensors, question = format_inputs(inputs), 2 * condition.target + condition.above
-        size = torch.stack([condition.size, condition.size.log() + 2], 1)
-        context = self.question(question) + self.size(size.to(self.size.weight))
+        target, change, size = condition
+        tensors, question = format_inputs(inputs), 2 * target + (change >= 0)
+        amounts = torch.stack(
+            [size, size.log() + 2, 2 * (5 * change.abs() / self.usual_change).asinh() - 4], 1
+        )
+        context = self.question(question) + self.amounts(amounts.to(self.amounts.weight))
         encoded = [(branch, branch.encode(x, context)) for branch, x in self._paired(tensors)]
         context = context + sum(levels[-1] for _, levels in encoded)
         scores = (branch.decode(levels[:-1], context, question) for branch, levels in encoded)

@@ -90,7 +90,7 @@ class AmortizedMask(SetAttribution):
         Args:
             data: A tensor, a tuple of tensors, a ``Dataset``, a ``DataLoader`` or a list of
                 batches. Labels are ignored.
-            steps: Gradient steps. Default: 10,000 with ``smooth_dims``, else 2,000.
+            steps: Gradient steps. Default: 12,000 with ``smooth_dims``, else 2,000.
             epochs: Passes over the data, instead of ``steps``.
             batch_size: Examples per step, over all processes. A loader's own is not used.
             learning_rate: AdamW's highest rate.

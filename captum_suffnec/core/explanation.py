@@ -39,7 +39,7 @@ class Explanation:
         tolerance: The gap that had to be met, or None if ``size`` was given.
         alpha: The weight of sufficiency in the objective.
         n_evaluations: Rows given to the model. The first example also carries the few
-            rows that check the model.
+            rows that check the model, and those for an f_empty that all share.
         solver: The solver's name, or ``"none"`` where no search was needed.
         status: ``"optimal"``, ``"found"``, ``"unmet"`` or ``"trivial"``.
         feature_names: The names of all features, if known.

@@ -1,5 +1,6 @@
 """The game: sets of kept features in, restricted predictions out."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -36,6 +37,7 @@ _STREAMS = (
 # Rows that produce more values than this are dear, and get fewer draws by default.
 _DEAR_ROW = 2**18
 _INVISIBLE = 1e-4
+_KEPT_OUTPUTS = 2**24
 _PLAIN = FastPath()
 
 
@@ -156,7 +158,20 @@ class Game:
     def empty_samples(self) -> Tensor:
         """``(B, draws, K)``: the predictions with every feature removed."""
         nothing = self.everyone.new_zeros((1, 1, self.features.count), dtype=torch.bool)
-        return self.samples(nothing, self.everyone).squeeze(1)
+        if not self._empties_alike:
+            return self.samples(nothing, self.everyone).squeeze(1)
+        whole = replace(self, readout=self.readout.whole()).samples(nothing, self.everyone[:1])
+        return whole[0, 0][:, self.readout.columns(self.everyone)].transpose(0, 1).contiguous()
+
+    @property
+    def _empties_alike(self) -> bool:
+        """Whether one example's passes give f_empty for all, in an output small enough to keep."""
+        return (
+            len(self.everyone) > 1
+            and not self.model.has_per_example_args
+            and all(removal.empties_alike for removal in self.removals)
+            and math.prod(self.readout.shape) * self.n_draws <= _KEPT_OUTPUTS
+        )
 
     @cached_property
     def empty(self) -> Tensor:

@@ -42,7 +42,7 @@ class Profile:
     def rows_per_pass(self, device: torch.device) -> int:
         """How many rows keep activations near 0.5 GB on a CPU and 4 GB on a GPU."""
         # A CPU slows down once a light model's rows outgrow its cache.
-        values, most = 2**27, 2**12
+        values, most = 2**27, min(2**12, max(64, 2**23 // self.row_cost))
         if device.type == "cuda":
             memory = torch.cuda.get_device_properties(device).total_memory
             values, most = min(2**30, memory // 16), 2**15

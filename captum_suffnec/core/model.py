@@ -72,12 +72,19 @@ class Model:
             return []
         return self.within_memory(lambda: list(map(run, examples.split(self.rows_per_pass))))
 
+    @property
+    def has_per_example_args(self) -> bool:
+        return any(map(self._is_per_example, self.extra_args))
+
+    def _is_per_example(self, arg: Any) -> bool:
+        return isinstance(arg, Tensor | np.ndarray) and arg.shape[:1] == self.counts.shape
+
     def _for_rows(self, arg: Any, examples: Tensor, repeats: int) -> Any:
-        if isinstance(arg, Tensor) and arg.shape[:1] == self.counts.shape:
+        if not self._is_per_example(arg):
+            return unwrapped(arg)
+        if isinstance(arg, Tensor):
             return arg[examples.to(arg.device)].repeat_interleave(repeats, 0)
-        if isinstance(arg, np.ndarray) and arg.shape[:1] == self.counts.shape:
-            return arg[examples.cpu().numpy()].repeat(repeats, 0)
-        return unwrapped(arg)
+        return arg[examples.cpu().numpy()].repeat(repeats, 0)
 
 
 def unwrapped(args: Any) -> Any:

@@ -44,6 +44,12 @@ class Readout:
             len(examples), -1
         )
 
+    def whole(self) -> "Readout":
+        """Return a readout with no target."""
+        other = copy.copy(self)
+        other._shared, other._each = (), None
+        return other
+
     def on_columns(self, columns: Tensor) -> "Readout":
         """Return a readout of one place in each example's flattened output."""
         other = copy.copy(self)

@@ -51,6 +51,12 @@ class Removal:
         """The number of equally likely draws, if finite."""
         return 1 if isinstance(self.fill, Tensor) else self.fill.population
 
+    @property
+    def empties_alike(self) -> bool:
+        """Whether all examples become the same rows once every feature is removed."""
+        shared = len(self.fill) == 1 if isinstance(self.fill, Tensor) else not self.fill.conditional
+        return shared and self.fixed is None
+
     def kept_values(self, examples: Tensor, draws: Tensor | None) -> Tensor:
         """``(E, draws or 1, ...)``: what a kept feature holds."""
         return self.inputs[examples].unsqueeze(1)

@@ -1,0 +1,170 @@
+"""Every class and metric on ten kinds of model: gaps and sizes beside Captum, time and memory."""
+
+import argparse
+import warnings
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import torch
+from breadth_cases import CASES
+from breadth_peers import captum_scores
+from common import print_table
+from passes import Recorded, with_peak_memory
+
+from captum_suffnec import (
+    AmortizedMask,
+    FANSAttribution,
+    NecessaryMask,
+    SufficientMask,
+    UnifiedMask,
+    metrics,
+)
+
+SIZE, BATCH = 0.1, 64
+MOST_DISCRETE = 32  # tokens; longer texts are searched at the embedding layer
+FIT_STEPS = 500
+METRICS = {
+    "sufficiency_gap": metrics.sufficiency_gap,
+    "necessity_gap": metrics.necessity_gap,
+    "unified_gap": metrics.unified_gap,
+    "two_player_shapley": metrics.two_player_shapley,
+    "audit": metrics.audit,
+    "smallest_size": metrics.smallest_size,
+    "size_curves": metrics.size_curves,
+    "threshold_curves": metrics.threshold_curves,
+    "insertion_curve": metrics.insertion_curve,
+    "deletion_curve": metrics.deletion_curve,
+    "super_sufficiency": metrics.super_sufficiency,
+    "super_necessity": metrics.super_necessity,
+    "pns": metrics.pns,
+    "optimal_agreement": metrics.optimal_agreement,
+    "compare": lambda model, x, scores, **kw: metrics.compare(model, x, {"given": scores}, **kw),
+}
+
+
+class Run:
+    """One case's calls on a batch, and what they cost."""
+
+    def __init__(self, name, case, batch):
+        self.name, self.case, self.costs = name, case, []
+        self.x, self.model = case.x[:batch], Recorded(case.model, case.layer).eval()
+        self.problem = case.problem | {"target": case.target[:batch]}
+        self.scoring = self.problem | {"activation": case.activation}
+        layer = case.layer if case.x.shape[1] > MOST_DISCRETE else None
+        self.constructing = {"activation": case.activation, "layer": layer}
+
+    def measured(self, label, call):
+        self.model.forget()
+        result, seconds, megabytes = with_peak_memory(call, self.x.device)
+        if seconds < 1:  # so short a call is timed again, warm
+            self.model.forget()
+            result, seconds, _ = with_peak_memory(call, self.x.device)
+        passes, bare = self.model.counts.total(), self.model.bare_seconds()
+        self.costs.append(
+            {
+                "case": self.name,
+                "batch": len(self.x),
+                "call": label,
+                "s": seconds,
+                "peak MB": round(megabytes),
+                "ms per pass": f"{1000 * bare / passes:.1f}",
+                # A replayed CUDA graph hides its passes from the recorder.
+                "over bare passes": "" if self.x.is_cuda else f"{seconds / bare:.2f}x",
+            }
+        )
+        return result
+
+    def explain(self, method, **cut):
+        label = type(method).__name__ + ("" if cut else ", no size")
+        return self.measured(label, partial(method.explain, self.x, **self.problem, **cut))
+
+    def search(self, cls, **cut):
+        return self.explain(cls(self.model, **self.constructing), **cut)
+
+    def other_classes(self):
+        """Return the amortized explainer's result, if the case has data to train on."""
+        for cls in (SufficientMask, NecessaryMask, FANSAttribution):
+            self.search(cls, size=SIZE)
+        if self.case.training is None:
+            return None
+        method = AmortizedMask(self.model, **self.constructing)
+        method.fit(self.case.training, steps=FIT_STEPS, show_progress=False, **self.case.problem)
+        return self.explain(method, size=SIZE)
+
+    def metrics(self, scores):
+        for label, metric in METRICS.items():
+            if label != "optimal_agreement" or self.x[0].numel() <= MOST_DISCRETE:
+                self.measured(label, partial(metric, self.model, self.x, scores, **self.scoring))
+
+    def quality(self):
+        """Gaps are shares of rho(f(x), f_empty). Each column has its own best peer."""
+        sized, smallest = self.search(UnifiedMask, size=SIZE), self.search(UnifiedMask)
+        model, scale = self.case.model, (sized.prediction - sized.baseline_prediction).abs()
+        explained = torch.tensor([one != "trivial" for one in sized.status], device=scale.device)
+
+        def share(gaps):
+            return (gaps[explained].sum() / scale[explained].sum()).item()
+
+        def best(read):
+            figures = {name: read(scores) for name, scores in peers.items()}
+            return min(figures.items(), key=lambda pair: pair[1])
+
+        peers = captum_scores(self.case, self.x, self.problem["target"])
+        n_features = (smallest.size / smallest.fraction)[explained]
+        by_gap = best(lambda s: share(metrics.unified_gap(model, self.x, s, **self.scoring)))
+        by_size = best(
+            lambda s: (
+                (metrics.smallest_size(model, self.x, s, **self.scoring)[explained] / n_features)
+                .quantile(0.5)
+                .item()
+            )
+        )
+        self.best_scores = peers[by_gap[0]]
+        return {
+            "case": self.name,
+            "examples": int(explained.sum()),
+            "solver": sized.solver[int(explained.int().argmax())],
+            "unified gap": share(sized.unified_gap),
+            "Captum's best": f"{by_gap[1]:.3f} ({by_gap[0]})",
+            "smallest set": f"{smallest.fraction[explained].quantile(0.5):.1%}",
+            "Captum's": f"{by_size[1]:.1%} ({by_size[0]})",
+        }, share
+
+
+def on_device(case, device):
+    case.model.to(device)
+    problem = {k: v.to(device) if torch.is_tensor(v) else v for k, v in case.problem.items()}
+    return replace(case, x=case.x.to(device), target=case.target.to(device), problem=problem)
+
+
+def run_case(name, arguments):
+    torch.manual_seed(arguments.seed)
+    case = on_device(CASES[name](arguments), arguments.device)
+    batch = case.cpu_batch if arguments.device == "cpu" else BATCH
+    many, one = Run(name, case, batch), Run(name, case, 1)
+    row, share = many.quality()
+    runs = [one] + [many] * (batch > 8)  # a CPU affords every call on a batch only if it is light
+    for run in [] if arguments.quality_only else runs:
+        if run is one:
+            one.search(UnifiedMask, size=SIZE)
+        amortized = run.other_classes()
+        run.metrics(many.best_scores[: len(run.x)])
+        if run is many and amortized is not None:
+            print(f"{name}: AmortizedMask's unified gap is {share(amortized.unified_gap):.3f}")
+    print_table(name, [row])
+    print_table(f"{name}: cost", one.costs + many.costs)
+    return row
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path, help="a folder of 224x224 CLASSINDEX_name.jpg files")
+    parser.add_argument("tweets", type=Path, help="a file of label<TAB>text lines")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--quality-only", action="store_true")
+    parser.add_argument("--seed", type=int, default=0, help="of the generated data and models")
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    print_table("UnifiedMask", [run_case(name, arguments) for name in arguments.cases])
