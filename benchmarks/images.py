@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import torch
 from captum import attr
-from common import load_photos, photo_arguments, print_table, timed
+from common import load_photos, normalised, photo_arguments, print_table, timed
 
 from captum_suffnec import NecessaryMask, SufficientMask, UnifiedMask, metrics, references
 
@@ -52,7 +52,7 @@ def gaps_at_a_tenth(model, x, labels, activation, peers):
         name: cls(model, activation=activation).explain(x, target=labels, size=0.1)
         for name, cls in MASKS.items()
     }
-    first = ours["sufficient"]
+    first, black = ours["sufficient"], normalised(torch.zeros(1, 3, 1, 1)).to(x)
     scale = 1 if activation else (first.prediction - first.baseline_prediction).abs()
 
     def row(method, sets):
@@ -64,10 +64,11 @@ def gaps_at_a_tenth(model, x, labels, activation, peers):
                 for one in (sets[name], moved)
             )
             cells[f"{name} (shifted)"] = f"{here:.3f} ({there:.3f})"
-        blurred = metrics.sufficiency_gap(
-            model, x, sets["sufficient"], reference=references.Blur(), **options
-        )
-        return cells | {"sufficient, under blur": (blurred / scale).mean().item()}
+        fills = {"blur": {"reference": references.Blur()}, "black": {"baselines": black}}
+        for name, fill in fills.items():
+            gaps = metrics.sufficiency_gap(model, x, sets["sufficient"], **fill, **options)
+            cells[f"sufficient, on {name}"] = (gaps / scale).mean().item()
+        return cells
 
     rows = [row(method, dict.fromkeys(ALPHAS, scores)) for method, scores in peers.items()]
     rows.append(row("captum_suffnec", {name: result.mask for name, result in ours.items()}))

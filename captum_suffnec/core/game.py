@@ -33,6 +33,7 @@ _STREAMS = (
     "split",
     "faint",
     "resample",
+    "second try",
 )
 # Rows that produce more values than this are dear, and get fewer draws by default.
 _DEAR_ROW = 2**18

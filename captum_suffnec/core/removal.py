@@ -28,17 +28,16 @@ class Removal:
         """Turn a hard or soft ``(E or 1, M, ...)`` mask into ``(E, M, draws or 1, ...)`` rows."""
         if self.fixed is not None:
             keep = torch.where(rows_of(self.fixed, examples).unsqueeze(1), True, keep)
-        hard = keep if keep.dtype == torch.bool else keep > 0.5
         x = self.kept_values(examples, draws).unsqueeze(1)
-        fill = self._values(x[:, :, 0], hard, examples, draws)
-        keep, hard = keep.unsqueeze(2), hard.unsqueeze(2)
+        fill = self._values(x[:, :, 0], keep, examples, draws)
+        keep = keep.unsqueeze(2)
         if keep.dtype == torch.bool or not x.is_floating_point():
-            return select(hard, x, fill)
+            return select(_hardened(keep), x, fill)
         if self.finite:
             return _blend(x, fill, keep)
         # There is nothing between a number and NaN, so such elements switch instead.
         blended = _blend(x.nan_to_num(0, 0, 0), fill.nan_to_num(0, 0, 0), keep)
-        return torch.where(x.isfinite() & fill.isfinite(), blended, select(hard, x, fill))
+        return torch.where(x.isfinite() & fill.isfinite(), blended, select(keep > 0.5, x, fill))
 
     def with_inputs(self, inputs: Tensor) -> "Removal":
         """Keep features of other inputs. Fixed ones stay, as the extra arguments describe them."""
@@ -57,6 +56,11 @@ class Removal:
         shared = len(self.fill) == 1 if isinstance(self.fill, Tensor) else not self.fill.conditional
         return shared and self.fixed is None
 
+    def fixed_fill(self, examples: Tensor) -> Tensor:
+        """``(E or 1, ...)``: the baseline, where the fill is one."""
+        assert isinstance(self.fill, Tensor)
+        return rows_of(self.fill, examples)
+
     def kept_values(self, examples: Tensor, draws: Tensor | None) -> Tensor:
         """``(E, draws or 1, ...)``: what a kept feature holds."""
         return self.inputs[examples].unsqueeze(1)
@@ -73,13 +77,13 @@ class Removal:
 
     def _values(self, x: Tensor, keep: Tensor, examples: Tensor, draws: Tensor | None) -> Tensor:
         if isinstance(self.fill, Tensor):
-            return rows_of(self.fill, examples)[:, None, None]
+            return self.fixed_fill(examples)[:, None, None]
         assert draws is not None
         if not self.fill.conditional:
             return draws[None, None]
         shape = (len(x), keep.shape[1], *x.shape[2:])
         rows = self.fill.fill(
-            x.expand(shape).flatten(0, 1), keep.expand(shape).flatten(0, 1), draws
+            x.expand(shape).flatten(0, 1), _hardened(keep).expand(shape).flatten(0, 1), draws
         )
         wanted = (len(draws), *shape[2:])
         if rows.shape[1:] != wanted or len(rows) not in (1, shape[0] * shape[1]):
@@ -113,9 +117,13 @@ def select(keep: Tensor, x: Tensor, fill: Tensor) -> Tensor:
     return (keep * (x.view(bits) ^ fill.view(bits))).bitwise_xor_(fill.view(bits)).view(x.dtype)
 
 
+def _hardened(keep: Tensor) -> Tensor:
+    return keep if keep.dtype == torch.bool else keep > 0.5
+
+
 def _blend(x: Tensor, fill: Tensor, keep: Tensor) -> Tensor:
     precise = torch.promote_types(x.dtype, keep.dtype)
-    return torch.addcmul(fill.to(precise), keep, x.to(precise) - fill).to(x.dtype)
+    return torch.lerp(fill.to(precise), x.to(precise), keep.to(precise)).to(x.dtype)
 
 
 def format_fills(

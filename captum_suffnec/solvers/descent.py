@@ -44,6 +44,9 @@ class Relaxation(ABC):
     def sample(self, parameters: Tensor) -> Tensor:
         """Return ``(E, mask draws, features)`` soft sets."""
 
+    def predict(self, sets: Tensor, draws: Tensor, path: FastPath) -> Tensor:
+        return self.gaps.predict(sets, draws, path)
+
     @abstractmethod
     def loss(self, parameters: Tensor, predictions: Tensor) -> Tensor:
         """Return ``(E,)`` losses, given ``(E, all draws, sides, K)`` predictions."""
@@ -55,6 +58,10 @@ class Relaxation(ABC):
     @abstractmethod
     def result(self) -> list[Draft]:
         """Return the answer, and perhaps a spare one for the examples where it fails."""
+
+    def fell_short(self, size: Tensor) -> Tensor:
+        """``(E,)``: where a set of this settled size is so poor that it deserves a second try."""
+        return torch.zeros_like(size, dtype=torch.bool)
 
 
 def descend(
@@ -69,7 +76,7 @@ def descend(
     def step() -> None:
         parameters = relaxation.parameters.detach().requires_grad_()
         draws = (turn + len(turn) * relaxation.clock) % game.n_draws
-        predictions = relaxation.gaps.predict(relaxation.sample(parameters), draws, path)
+        predictions = relaxation.predict(relaxation.sample(parameters), draws, path)
         (gradient,) = torch.autograd.grad(
             relaxation.loss(parameters, predictions).sum(), parameters
         )

@@ -79,6 +79,20 @@ class _GradientSolver(Solver):
         start = None
         if objective.start is not None:
             start = cut_ranking(game, objective, objective.start[examples], examples)
+        found, poor = self._try(task, start, path, advance)
+        if start is not None:
+            return better_of(game, objective, found, start, examples)
+        if poor.any():
+            retry = Task(game, objective, examples[poor], "second try")
+            second, _ = self._try(retry, None, path, lambda _work: None)
+            found.put(poor, better_of(game, objective, found.at(poor), second, retry.examples))
+        return found
+
+    def _try(
+        self, task: Task, start: Solution | None, path: FastPath, advance: Advance
+    ) -> tuple[Solution, Tensor]:
+        """Return the settled sets of one descent, and which of them fell short."""
+        game, objective, examples = task.game, task.objective, task.examples
         # A graph would freeze a user's sampler, and cannot hold recomputed chunks.
         conditional = any(reference.conditional for reference in game.references)
         graph = self.tuned and self._rows(task) <= game.rows_per_pass and not conditional
@@ -90,7 +104,7 @@ class _GradientSolver(Solver):
         ]
         settle = best_prefix if objective.tolerance is None else smallest_prefix
         found = settle(game, objective, drafts, examples)
-        return found if start is None else better_of(game, objective, found, start, examples)
+        return found, relaxation.fell_short(found.size)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +122,7 @@ class Gumbel(_GradientSolver):
     """
 
     name = "gumbel"
-    steps: int = 85
+    steps: int = 70
     learning_rate: float = 0.35
 
     def _relax(self, task: Task, start: Solution | None) -> Relaxation:

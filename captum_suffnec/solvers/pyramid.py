@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from captum_suffnec.core.features import Grid
 
 _COARSEST_CELLS = 7
 _MOST_CELLS = 256  # along one axis; keeps the interpolation matrices linear in its length
-_BASE_RATES = (1.0, 0.7, 0.5, 0.25)
+_BASE_RATES = (0.63, 0.5, 0.44, 0.38)
 _NOISY_LEVEL = 2
 # Finer levels wake only for a set of fewer cells than this: speckles are not evidence.
 _FINE_RATE, _FINE_CELLS = 0.5, 32
@@ -21,24 +22,45 @@ _SHIFT_PER_LENGTH, _SHIFT_PER_SET_WIDTH = 1 / 56, 0.15
 @dataclass(frozen=True)
 class _Level:
     shape: tuple[int, ...]
-    matrices: dict[int, Tensor]  # axis -> (cells, length)
     rate: float
     wakes_below: float
     noisy: bool
 
-    def upsample(self, flat: Tensor) -> Tensor:
-        values = flat.reshape(len(flat), *self.shape)
-        for axis, matrix in self.matrices.items():
-            values = (values.movedim(axis + 1, -1) @ matrix).movedim(-1, axis + 1)
-        return values
+
+class _Resampler:
+    """Cubic upsampling by matrices: any rank, and a gradient that repeats exactly on CUDA."""
+
+    def __init__(self, before: tuple[int, ...], after: tuple[int, ...], device: torch.device):
+        # The last axis goes first, while there is least to multiply.
+        self._steps = [
+            (math.prod(after[axis + 1 :]), _interpolation(before[axis], after[axis], device))
+            for axis in reversed(range(len(after)))
+            if before[axis] != after[axis]
+        ]
+
+    def __call__(self, flat: Tensor) -> Tensor:
+        values = flat
+        for behind, matrix in self._steps:
+            lines = values.reshape(-1, len(matrix), behind)
+            values = lines[..., 0] @ matrix if behind == 1 else matrix.T @ lines
+        return values.reshape(len(flat), -1)
 
 
 class Pyramid:
     """A linear map from ``(E, count)`` parameters to ``(E, features)`` logits."""
 
-    def __init__(self, grids: list[Grid], device: torch.device) -> None:
+    def __init__(self, grids: list[Grid], least_size: int, device: torch.device) -> None:
         self._grids = grids
-        self._levels = [_levels(grid, device) for grid in grids]
+        self._levels = [_levels(grid) for grid in grids]
+        # Only the last levels can go without changing which noise the others get.
+        self._levels[-1] = [level for level in self._levels[-1] if least_size < level.wakes_below]
+        self._resamplers = [
+            [
+                _Resampler(*pair, device)
+                for pair in pairwise([*(one.shape for one in stack), grid.shape])
+            ]
+            for stack, grid in zip(self._levels, grids, strict=True)
+        ]
         levels = [level for stack in self._levels for level in stack]
         self._sizes = [math.prod(level.shape) for level in levels]
         self.count = sum(self._sizes)
@@ -53,9 +75,11 @@ class Pyramid:
     def logits(self, parameters: Tensor) -> Tensor:
         parts = iter(parameters.split(self._sizes, 1))
         fields = []
-        for stack in self._levels:
-            first, *rest = (level.upsample(next(parts)) for level in stack)
-            fields.append(sum(rest, first).reshape(len(parameters), -1))
+        for first, *finer in self._resamplers:  # each level is added to the coarser ones' sum
+            field = first(next(parts))
+            for resample in finer:
+                field = resample(field + next(parts))
+            fields.append(field)
         return fields[0] if len(fields) == 1 else torch.cat(fields, 1)
 
     def shift(self, logits: Tensor, size: Tensor, chance: Tensor) -> Tensor:
@@ -84,22 +108,17 @@ def _roll(field: Tensor, offsets: Tensor, dim: int) -> Tensor:
     return field.gather(dim, index.view(shape).expand_as(field))
 
 
-def _levels(grid: Grid, device: torch.device) -> list[_Level]:
+def _levels(grid: Grid) -> list[_Level]:
     if not grid.smooth_axes:
-        return [_Level(grid.shape, {}, _UNSTRUCTURED_RATE, math.inf, noisy=True)]
+        return [_Level(grid.shape, _UNSTRUCTURED_RATE, math.inf, noisy=True)]
     shapes = _level_shapes(grid)
     levels = []
     for depth, shape in enumerate(shapes):
-        matrices = {
-            axis: _interpolation(shape[axis], grid.shape[axis], device)
-            for axis in grid.smooth_axes
-            if shape[axis] != grid.shape[axis]
-        }
         cell = math.prod(grid.shape) / math.prod(shape)
         base = depth < len(_BASE_RATES)
         rate, below = (_BASE_RATES[depth], math.inf) if base else (_FINE_RATE, _FINE_CELLS * cell)
         noisy = depth == min(_NOISY_LEVEL, len(shapes) - 1)
-        levels.append(_Level(shape, matrices, rate, below, noisy))
+        levels.append(_Level(shape, rate, below, noisy))
     return levels
 
 
@@ -123,6 +142,5 @@ def _level_shapes(grid: Grid) -> list[tuple[int, ...]]:
 
 
 def _interpolation(cells: int, length: int, device: torch.device) -> Tensor:
-    """Cubic upsampling as a matrix: any rank, and a gradient that repeats exactly on CUDA."""
     identity = torch.eye(cells, dtype=torch.float32, device=device).view(1, cells, 1, cells)
     return torch.nn.functional.interpolate(identity, (1, length), mode="bicubic")[0, :, 0]

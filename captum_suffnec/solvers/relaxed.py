@@ -30,6 +30,7 @@ class Task:
     game: Game
     objective: Objective
     examples: Tensor
+    stream: str = "solver"  # of its random draws
 
 
 class SoftGaps:
@@ -49,10 +50,15 @@ class SoftGaps:
         self._scale = game.scale[examples].unsqueeze(1)
         self._outward = (self._goals - side_starts(game, examples, sides)) / self._scale[..., None]
 
-    def predict(self, sets: Tensor, draws: Tensor, path: FastPath) -> Tensor:
-        """Turn ``(E, mask draws, features)`` sets into ``(E, all draws, sides, K)``."""
+    def predict(
+        self, sets: Tensor, draws: Tensor, path: FastPath, game: Game | None = None
+    ) -> Tensor:
+        """Turn ``(E, mask draws, features)`` sets into ``(E, all draws, sides, K)``.
+
+        ``game`` may remove features in another way than the task's own.
+        """
         keep = side_masks(sets, self._sides)
-        values = self._game.relaxed(keep, self._examples, draws, path, self.log_odds)
+        values = (game or self._game).relaxed(keep, self._examples, draws, path, self.log_odds)
         return values.unflatten(1, (-1, len(self._sides))).transpose(2, 3).flatten(1, 2)
 
     def means(self, predictions: Tensor) -> Tensor:
