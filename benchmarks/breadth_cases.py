@@ -118,7 +118,7 @@ def sentiment(length, cpu_batch):
 
 
 def next_token(_arguments):
-    """The likeliest next token after 32 tokens of Python's own documentation."""
+    """The likeliest next token after 48 tokens of Python's own documentation."""
     from pydoc_data.topics import topics
 
     from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -126,7 +126,7 @@ def next_token(_arguments):
     network = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
     tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
     prose = " ".join(" ".join(topics[name] for name in ("objects", "execmodel")).split())
-    x = torch.tensor(tokenizer(prose, verbose=False).input_ids).unfold(0, 32, 32)[:64]
+    x = torch.tensor(tokenizer(prose, verbose=False).input_ids).unfold(0, 48, 48)[:64]
     model = Apply(network, lambda m, ids: m(ids, logits_to_keep=1, use_cache=False).logits[:, 0])
     problem = {"baselines": tokenizer.encode(" ")[0]}
     layer = network.get_input_embeddings()
@@ -178,7 +178,7 @@ CASES: dict[str, Callable] = {
     "ViT-B/16": vit,
     "512x512": large_image,
     "volume": volume,
-    "DistilBERT-20": sentiment(20, cpu_batch=8),
+    "DistilBERT-20": sentiment(20, cpu_batch=4),
     "DistilBERT-256": sentiment(256, cpu_batch=2),
     "distilgpt2": next_token,
     "LSTM": forecaster,

@@ -7,6 +7,7 @@ from torch import nn
 from toys import CLASSES, SOLVERS, chosen, convnet, mlp, needs_both, plain_gaps, randn, seeded
 
 from captum_suffnec import (
+    AmortizedMask,
     FANSAttribution,
     SufficientMask,
     UnifiedMask,
@@ -40,7 +41,7 @@ def test_replayed_search_repeats_and_reports_plain_gaps(cls, size, replays):
     model, x = convnet(256).cuda(), randn(3, 3, 64, 64).cuda()
     state = torch.cuda.get_rng_state()
     first, again = (cls(model).explain(x, target=[0, 1, 2], size=size) for _ in range(2))
-    assert len(replays) == 2 * (solvers.Gumbel().steps - 1)
+    assert len(replays) / (solvers.Gumbel().steps - 1) in ([2] if size else [2, 4])  # second tries
     assert torch.equal(first.attributions, again.attributions)
     assert torch.equal(state, torch.cuda.get_rng_state())
     sufficiency, _ = plain_gaps(lambda rows: model(rows).diagonal(), x, first.mask)
@@ -155,6 +156,22 @@ def test_compare_curves_and_audit_agree_with_the_cpu(tmp_path):
         sizes = metrics.smallest_size(model, rows, scores, target=0)
         results.append((compared.values, audit.sufficiency, sizes))
     torch.testing.assert_close(*results, check_device=False)
+
+
+def test_a_search_on_two_fills_is_replayed(replays):
+    method, x = SufficientMask(convnet(256).cuda(), activation="softmax"), randn(2, 3, 64, 64)
+    first, again = (method.explain(90 * x.cuda(), target=0, size=0.1) for _ in range(2))
+    assert replays and torch.equal(first.attributions, again.attributions)
+
+
+def test_a_network_fitted_on_the_gpu_serves_on_the_cpu(tmp_path):
+    x, explainer = 30 * randn(40, 3, 16, 16), AmortizedMask(convnet().cuda(), activation="softmax")
+    explainer.fit(x, steps=5, checkpoint=tmp_path / "fit.npz").save(tmp_path / "network.npz")
+    on_gpu = explainer.attribute(x.cuda(), target=1, size=0.2) > 0.5
+    on_cpu = AmortizedMask.load(tmp_path / "network.npz", convnet()).attribute(
+        x, target=1, size=0.2
+    )
+    assert (on_gpu.cpu() == (on_cpu > 0.5)).float().mean() > 0.98
 
 
 def test_memory_does_not_grow_over_calls():

@@ -1,10 +1,6 @@
 """Stored results: resuming, refusing, sharding, and the formats' fixtures."""
 
 import json
-import os
-import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +8,7 @@ import pytest
 import sharded_run
 import torch
 from captum.attr import LRP, DeepLift, GuidedBackprop, IntegratedGradients, Lime
+from launching import needs_linux, torchrun
 from toys import mlp, needs_both, randn
 
 from captum_suffnec import Explanation, FANSAttribution, SufficientMask, metrics
@@ -100,30 +97,9 @@ def test_damaged_and_newer_folders_get_a_cure(tmp_path):
         metrics.Comparison.load(tmp_path)
 
 
-def torchrun(processes, output_dir, logs, fatal=-1):
-    logs.mkdir()
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
-    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}", sharded_run.__file__]
-    finished = subprocess.run(
-        [*launcher, str(output_dir), str(logs), str(fatal)],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
-        capture_output=True,
-        timeout=300,
-    )
-    print(finished.stderr.decode())  # pytest shows it on a failure
-    batches = [list(map(int, log.read_text().split())) for log in sorted(logs.glob("*.log"))]
-    return finished.returncode, batches
-
-
-needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses the loopback device lo")
-
-
 @needs_linux
 def test_two_processes_give_the_single_process_result(tmp_path):
-    assert torchrun(2, "", tmp_path / "logs") == (0, [[0, 2, 4, 6], [1, 3, 5, 7]])
+    assert torchrun(sharded_run, 2, "", tmp_path / "logs") == (0, [[0, 2, 4, 6], [1, 3, 5, 7]])
     for rank in (0, 1):
         assert_same_values(np.load(tmp_path / "logs" / f"rank{rank}.npz"), sharded_run.run())
 
@@ -132,10 +108,10 @@ def test_two_processes_give_the_single_process_result(tmp_path):
 @pytest.mark.parametrize("workers", [2, 3])
 def test_a_killed_run_resumes_with_any_number_of_workers(tmp_path, workers):
     folder = tmp_path / "run"
-    assert torchrun(2, folder, tmp_path / "killed", fatal=5)[0] != 0
+    assert torchrun(sharded_run, 2, folder, tmp_path / "killed", fatal=5)[0] != 0
     done = {int(file.stem[6:]) for file in folder.glob("batch-*.json")}
     assert {1, 3} <= done and 5 not in done
-    code, batches = torchrun(workers, folder, tmp_path / "resumed")
+    code, batches = torchrun(sharded_run, workers, folder, tmp_path / "resumed")
     assert code == 0
     assert sorted(index for own in batches for index in own) == sorted(set(range(8)) - done)
     assert_same_values(np.load(tmp_path / "resumed" / "rank0.npz"), sharded_run.run())

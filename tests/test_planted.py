@@ -4,7 +4,7 @@ import pytest
 import torch
 from toys import CLASSES, SOLVERS, A, B, chosen, needs_both, needs_either, randn
 
-from captum_suffnec import NecessaryMask, SufficientMask, UnifiedMask, solvers
+from captum_suffnec import NecessaryMask, SufficientMask, UnifiedMask, references, solvers
 
 
 @pytest.mark.parametrize("solver", [*SOLVERS, "auto"])
@@ -156,3 +156,24 @@ def test_gumbel_finds_a_conjunction_that_a_decoy_hides_at_half_the_input():
         torch.ones(1, 60), size=6, solver="gumbel"
     )
     assert chosen(result.mask) == set(range(10, 16))
+
+
+def test_a_sufficient_set_does_not_lean_on_the_edges_that_a_flat_fill_draws():
+    """Stripes are the evidence, and cutting stripes out of a plain bright area would do as well."""
+
+    def logit(x):
+        return (x[..., 1:] - x[..., :-1]).square().sum((1, 2, 3)) / 8 - 6
+
+    x = torch.full((1, 1, 32, 32), 1.5)
+    x[..., 12:20, 12:20] = torch.tensor([1.0, -1.0]).repeat(4) * 0.8 + 1.5
+    method, options = SufficientMask(logit, activation="sigmoid"), {"size": 100}
+    masks = torch.cat([method.explain(x, seed=seed, **options).mask for seed in range(3)])
+    blurred = references.Blur().baseline(x, (2, 3))
+    assert (logit(x.where(masks, blurred)).sigmoid() > 0.9).all()
+
+
+@pytest.mark.parametrize("solver", [*SOLVERS, "auto"])
+def test_features_that_equal_their_baseline_never_fill_a_budget(solver):
+    x = torch.tensor([[3.0, 1.0, 3.0, 2.0] + [3.0] * 40])
+    result = UnifiedMask(lambda rows: rows.sum(1)).explain(x, 3.0, size=20, solver=solver)
+    assert chosen(result.mask) == {1, 3} and result.unified_gap == 0

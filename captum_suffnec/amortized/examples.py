@@ -39,6 +39,11 @@ class Examples:
                 "with torch.as_tensor, and a stream with list()."
             )
 
+    @property
+    def in_memory(self) -> Any:
+        """The tensors, unless the examples must be loaded."""
+        return None if isinstance(self._data, DataLoader) else self._data
+
     def per_example(self) -> list[str]:
         """Name the arguments that have an entry for each of these examples, and suit no others."""
         if isinstance(self._data, DataLoader):

@@ -16,13 +16,13 @@ from captum_suffnec.amortized.layout import Layout
 from captum_suffnec.amortized.lesson import Recipe
 from captum_suffnec.amortized.networks import default_network
 from captum_suffnec.amortized.training import Plan, Training
-from captum_suffnec.core.arguments import check_count
+from captum_suffnec.core.arguments import check_count, format_inputs
 from captum_suffnec.core.batching import PER_EXAMPLE, on_model_device
 from captum_suffnec.core.fast_path import FastPath
 from captum_suffnec.core.fingerprints import fingerprint, modules_of, weights_of
 from captum_suffnec.core.game import Game, numbered
 from captum_suffnec.core.problem import open_game
-from captum_suffnec.core.seeding import seeded
+from captum_suffnec.core.seeding import derive_seed, seeded
 from captum_suffnec.core.workers import join_workers
 from captum_suffnec.solvers.gradients import probe_gradients
 from captum_suffnec.solvers.pipeline import is_trivial
@@ -45,6 +45,14 @@ def check_network(network: Any) -> None:
             "network must have forward(self, inputs, condition), where condition holds each "
             "example's target and size. Wrap it in a module that takes both."
         ) from None
+
+
+def _check_alike(validation: Arguments, data: Arguments) -> None:
+    given, wanted = (
+        [tuple(x.shape[1:]) for x in format_inputs(one["inputs"])] for one in (validation, data)
+    )
+    if given != wanted:
+        raise ValueError(f"validation has examples of shape {given}, but data has {wanted}.")
 
 
 class Fitting:
@@ -81,15 +89,17 @@ class Fitting:
         with torch.inference_mode(False), seeded(self._seed), join_workers() as workers:
             data, held_out = self._split(*sources)
             sample = next(data.examples.fetch([data.members[:_SAMPLE]]))
+            _check_alike(next(held_out.examples.fetch([held_out.members[:1]])), sample)
             with self._open(sample, self._seed, _SAMPLE_DRAWS) as game:
                 layout, path = self._inspect(game, own)
                 plan = self._plan(game, len(data.members), *schedule)
                 network = default_network(layout, game) if own is None else own
                 network.to(game.everyone.device)
+                problem = self._problem | self._following | {"internal_batch_size": None}
                 parts = {
-                    "data": (sample, data.members, held_out.members),
+                    "data": (sample, data.examples.in_memory, data.members, held_out.members),
                     "model weights": weights_of(self._forward_func, game.profile),
-                    "settings": (plan, layout, self._problem | {"internal_batch_size": None}),
+                    "settings": (plan, layout, problem),
                     "network": [(name, p.shape) for name, p in network.named_parameters()],
                 }
             identity = {part: fingerprint(value) for part, value in parts.items() if checkpoint}
@@ -113,7 +123,8 @@ class Fitting:
 
     def _split(self, data: Any, validation: Any) -> tuple[Split, Split]:
         examples = Examples(data, self._following, "data")
-        members = examples.members[torch.randperm(len(examples.members))]
+        generator = torch.Generator().manual_seed(derive_seed(self._seed))
+        members = examples.members[torch.randperm(len(examples.members), generator=generator)]
         if len(members) < 2:
             raise ValueError(f"data needs many examples to learn from, and has {len(members)}.")
         if validation is None:

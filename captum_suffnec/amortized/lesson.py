@@ -62,7 +62,8 @@ def pick_columns(game: Game, chances: Chances) -> Tensor:
 
 def pick_sizes(game: Game, recipe: Recipe, chances: Chances) -> Tensor:
     low, high = recipe.sizes
-    return (game.features.available.sum(1) * low * (high / low) ** chances.size).ceil().long()
+    wanted = game.features.available.sum(1) * low * (high / low) ** chances.size
+    return wanted.ceil().long().minimum(game.removable.sum(1))
 
 
 @dataclass(frozen=True)
@@ -91,9 +92,7 @@ class Lesson:
         if not len(examples):
             return gradient
         own = scores[examples].detach().requires_grad_()
-        task = Task(
-            game, Objective(self.recipe.alpha, game.features.available, self.size), examples
-        )
+        task = Task(game, Objective(self.recipe.alpha, game.removable, self.size), examples)
         with self.path.searching(examples.device):
             form = self.recipe.penalties
             loss = self._by_area(task, own) if form is None else self._by_penalty(task, own, form)

@@ -167,7 +167,7 @@ class Training:
             condition = self.layout.condition(game, game.everyone, lesson.size)
             scores = network_scores(network, game, game.everyone, condition).float()
             if self.plan.recipe.penalties is None:
-                scores = standardised(scores, game.features.available)
+                scores = standardised(scores, game.removable)
         gradient = game.model.within_memory(lambda: lesson.gradient(scores))
         scores.backward(gradient * self.workers.count / self.plan.batch_size)
 
@@ -201,7 +201,7 @@ class Training:
             if self.layout.columns is None:
                 game = game.on_columns(game.prediction.argmax(1))
             middle = Constraint(math.sqrt(math.prod(recipe.sizes)))
-            objective = middle.objective(game, recipe.alpha, game.features.available)
+            objective = middle.objective(game, recipe.alpha, game.removable)
             proposal = Proposal(self.network, self.layout)
             (found,) = proposal.solve(game, [objective], game.everyone, lambda _work: None)
             return float(objective.gaps(game, found.sets.unsqueeze(1), game.everyone).sum())

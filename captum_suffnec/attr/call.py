@@ -26,7 +26,7 @@ class Call:
     names: list[str] | None
 
     def find(self, alphas: Sequence[float], allowed: Tensor | None = None) -> list[Outcome]:
-        allowed = self.game.features.available if allowed is None else allowed
+        allowed = self.game.removable if allowed is None else allowed
         return find_sets(
             self.game, self.constraint, alphas, allowed, self.solver, self.progress, self.start
         )

@@ -174,7 +174,7 @@ class SufficientMask(UnifiedMask):
 
 
 def _disjoint(call: Call, max_sets: int) -> Iterator[Outcome]:
-    allowed = call.game.features.available
+    allowed = call.game.removable
     for turn in range(max_sets):
         (outcome,) = call.find([1.0], allowed)
         met = torch.tensor([status != "unmet" for status in outcome.status], device=allowed.device)

@@ -88,6 +88,14 @@ class Game:
         return torch.arange(len(self.prediction), device=self.prediction.device)
 
     @cached_property
+    def removable(self) -> Tensor:
+        """``(B, features)``: the available features, less those that equal their baseline."""
+        changes = tuple(removal.changes for removal in self.removals)
+        if all(change.all() for change in changes):
+            return self.features.available
+        return self.features.mean(changes) > 0
+
+    @cached_property
     def references(self) -> list[SampledReference]:
         return [r.fill for r in self.removals if isinstance(r.fill, SampledReference)]
 

@@ -27,7 +27,7 @@ def measure(
     samples = game.samples(side_masks(sets.unsqueeze(1), sides), examples)
     goals = side_goals(game, examples, sides)
     # The full set meets both goals by definition; another batch shape must not blur that.
-    full = (sets | ~game.features.available[examples]).all(1).view(-1, 1, 1)
+    full = (sets | ~game.removable[examples]).all(1).view(-1, 1, 1)
     predictions = torch.where(full, goals, samples.mean(2))
     gaps = check_distances(side_distances(game, predictions, goals, sides))
     if game.exact:

@@ -51,6 +51,13 @@ class Removal:
         return 1 if isinstance(self.fill, Tensor) else self.fill.population
 
     @property
+    def changes(self) -> Tensor:
+        """Bool, broadcast to the inputs: the elements that removal may change."""
+        if isinstance(self.fill, Tensor):
+            return self.inputs != self.fill
+        return self.inputs.new_ones((), dtype=torch.bool)
+
+    @property
     def empties_alike(self) -> bool:
         """Whether all examples become the same rows once every feature is removed."""
         shared = len(self.fill) == 1 if isinstance(self.fill, Tensor) else not self.fill.conditional

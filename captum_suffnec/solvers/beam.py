@@ -1,7 +1,7 @@
 """The solver that needs no gradients."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch import Tensor
 from captum_suffnec.core.arguments import check_count
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import Objective, side_goals, weighted_sides
+from captum_suffnec.core.ranking import rank_features
 from captum_suffnec.solvers.base import Advance, Solution, Solver
 from captum_suffnec.solvers.guide import Guide
 from captum_suffnec.solvers.ledger import (
@@ -32,7 +33,7 @@ class Beam(Solver):
     Args:
         width: The sets kept at each size.
         guided: Choose swaps by a surrogate fitted to the sets seen so far, within a budget
-            of about ``3.5 * features * size`` sets. This spares passes of a slow model;
+            of about ``3.5 * features * min(size, 6)`` sets. This spares passes of a slow model;
             without it, swaps go on until none helps.
         max_features: More features than this are refused.
 
@@ -89,6 +90,25 @@ class Beam(Solver):
             Solution.from_sets(game, chosen.to(allowed.device), score.to(game.scale), allowed)
             for chosen, score in zip(sets, scores, strict=True)
         ]
+
+    def among(
+        self, game: Game, objective: Objective, shortlist: Tensor, start: Solution, examples: Tensor
+    ) -> Solution:
+        """Search ``(E, features)`` shortlists from a solution, whose ranking the rest keeps."""
+        allowed, ranks = (
+            objective.allowed.clone(),
+            torch.zeros_like(objective.allowed, dtype=torch.long),
+        )
+        allowed[examples] &= shortlist
+        ranks[examples] = rank_features(
+            -start.ranks.float(), allowed[examples], game.generator("ties")
+        )
+        size = objective.size.minimum(allowed.sum(1))
+        narrowed = replace(objective, allowed=allowed, size=size, start=ranks)
+        (found,) = self.solve(game, [narrowed], examples, lambda _work: None)
+        return Solution.from_sets(
+            game, found.sets, -start.ranks.float(), objective.allowed[examples]
+        )
 
     def _start(
         self,

@@ -15,6 +15,7 @@ from captum_suffnec.solvers.exhaustive import Exhaustive
 from captum_suffnec.solvers.gradients import Gradients, probe_gradients
 from captum_suffnec.solvers.gumbel import Gumbel
 from captum_suffnec.solvers.subsets import count_subsets
+from captum_suffnec.solvers.tokens import MOST_TOKENS, TokenSearch
 
 _BY_NAME: dict[str, Callable[[], Solver]] = {
     "gumbel": Gumbel,
@@ -59,7 +60,12 @@ def choose_solvers(
     check_searchable(game, objective.allowed)
     counts = objective.allowed[examples].sum(1).tolist()
     gradients = cache(lambda: probe_gradients(game.plain, examples[:1], tuned=True))
-    choose = cache(lambda n, most: _choose(game, objective, n, most, gradients) or gumbel)
+    on_tokens = game.plain is game and game.features.per_token and not game.features.smooth
+
+    def descent(n: int) -> Solver:
+        return TokenSearch(gumbel) if on_tokens and n <= MOST_TOKENS else gumbel
+
+    choose = cache(lambda n, most: _choose(game, objective, n, most, gradients) or descent(n))
     groups: dict[Solver, list[int]] = {}
     for example, n, most in zip(
         examples.tolist(), counts, objective.size[examples].tolist(), strict=True

@@ -46,7 +46,7 @@ class Exhaustive(Solver):
         if objectives[0].tolerance is None:
             self._check_limit(int(allowed.sum(1).max()), int(most.max()))
         solutions = [Solution.blank(len(examples), game) for _ in objectives]
-        for group in group_rows(allowed, game.features.available[examples]):
+        for group in group_rows(allowed, game.removable[examples]):
             sweep = _Sweep(game, objectives, examples[group])
             for size in range(1, sweep.most + 1):
                 if len(sweep.active) == 0:
@@ -94,7 +94,7 @@ class _Sweep:
         self._singles = self._goals.new_zeros(*lead, len(self._allowed))
         nothing = self._allowed.new_zeros(self._singles.shape)
         self._best = {0: (game.scale[examples].expand(lead), nothing)}
-        complete = torch.equal(self._allowed, game.features.available[examples[0]])
+        complete = torch.equal(self._allowed, game.removable[examples[0]])
         if complete:
             self._best[len(self.members)] = (self._goals.new_zeros(lead), nothing | self._allowed)
         # A set's two passes are also its complement's, with the sides exchanged.

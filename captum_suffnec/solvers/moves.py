@@ -13,8 +13,8 @@ from captum_suffnec.solvers.ledger import Ledger, Steps, members, to_rows
 
 # Between full sweeps, only the most promising features are added, and the least useful dropped.
 _ADDED, _DROPPED = 64, 8
-# A guided search spends this many sets per feature and per place in the set.
-_BUDGET = 3.5
+# A guided search spends this many sets per feature and per place in the set, up to a limit.
+_BUDGET, _MOST_PLACES = 3.5, 6
 _GUIDED_ROUNDS, _GUIDED_BATCH, _GUIDED_MEMORY, _GUIDED_CANDIDATES = 24, 8, 256, 1024
 # A guided search stops below this share of rho(f(x), f_empty).
 _CLOSE_ENOUGH = 0.001
@@ -148,7 +148,7 @@ class Search:
 
     def _improve(self, most: int, enough: float) -> Steps[None]:
         """Swap features in and out of the best sets, until nothing helps or the budget ends."""
-        budget = _BUDGET * len(self.features) * most if self.guide else math.inf
+        budget = _BUDGET * len(self.features) * min(most, _MOST_PLACES) if self.guide else math.inf
         for _ in range(_GUIDED_ROUNDS if self.guide else 0):
             room = int(min(_GUIDED_BATCH, budget - len(self.gap)))
             if room < 1 or self.gap[self._best(most)] <= enough:

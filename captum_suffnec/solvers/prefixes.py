@@ -92,13 +92,8 @@ def smallest_prefix(
 
 def _land(game: Game, objective: Objective, overshot: Solution, examples: Tensor) -> Solution:
     """Search among the leading features, where one more steps right over the tolerance."""
-    allowed = objective.allowed.clone()
-    allowed[examples] &= overshot.ranks < overshot.size.unsqueeze(1) + _SHORTLIST
-    shortlisted = replace(objective, allowed=allowed, size=allowed.sum(1), start=None)
-    (found,) = Beam(guided=False).solve(game, [shortlisted], examples, lambda _work: None)
-    return Solution.from_sets(
-        game, found.sets, -overshot.ranks.float(), objective.allowed[examples]
-    )
+    shortlist = overshot.ranks < overshot.size.unsqueeze(1) + _SHORTLIST
+    return Beam(guided=False).among(game, objective, shortlist, overshot, examples)
 
 
 def _test(

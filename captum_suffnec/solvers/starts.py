@@ -21,8 +21,10 @@ def cut_ranking(game: Game, objective: Objective, ranks: Tensor, examples: Tenso
 def better_of(
     game: Game, objective: Objective, first: Solution, second: Solution, examples: Tensor
 ) -> Solution:
-    """The smaller set under a tolerance, or else the one of lower gap. Ties go to the first."""
-    if objective.tolerance is not None:
-        return first.where(first.size <= second.size, second)
+    """The smaller set within a tolerance, or else the one of lower gap. Ties go to the first."""
     gaps = objective.gaps(game, torch.stack([first.sets, second.sets], 1), examples)
-    return first.where(gaps[:, 0] <= gaps[:, 1] + game.rounding()[examples], second)
+    closer = gaps[:, 0] <= gaps[:, 1] + game.rounding()[examples]
+    if objective.tolerance is None:
+        return first.where(closer, second)
+    both_met = (gaps <= objective.tolerance[examples].unsqueeze(1)).all(1)
+    return first.where(torch.where(both_met, first.size <= second.size, closer), second)
