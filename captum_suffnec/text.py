@@ -20,6 +20,7 @@ __all__ = ["TextExplanation", "explain"]
 
 Span = tuple[int, int]
 # Above this many tokens or words, gradients on the embeddings beat a discrete search.
+_BETWEEN = " | "  # the two texts of a pair, where they are shown as one
 _LONG_TEXT = 48
 _TOKENS_PER_PASS = 4096
 
@@ -61,7 +62,7 @@ class TextExplanation(Explanation):
 def explain(
     model: Any,
     tokenizer: Any,
-    texts: str | Sequence[str],
+    texts: str | Sequence[str | tuple[str, str]],
     *,
     alpha: float = 0.5,
     unit: Literal["word", "token"] = "word",
@@ -79,7 +80,7 @@ def explain(
     Args:
         model: A Hugging Face model whose ``logits`` have one row per text.
         tokenizer: Its tokenizer; a fast one, which knows character offsets.
-        texts: One string or several.
+        texts: One string, or a list of strings or of pairs, such as ``(query, passage)``.
         alpha: 1 for a sufficient set, 0 for a necessary one, between them for both.
         unit: Whether a feature is a whole word or one token.
         target: A class index or name, or one per text. Default: the predicted class.
@@ -100,8 +101,8 @@ def explain(
             "model is a decoder with no padding id, so it takes no batches. "
             "Set model.config.pad_token_id = tokenizer.eos_token_id."
         )
-    strings = _read_texts(texts)
-    batch = _encode(model, tokenizer, strings, unit)
+    entries = _read_texts(texts)
+    batch = _encode(model, tokenizer, entries, unit)
     classifier = _Classifier(model, list(batch.extra))
     extra = tuple(batch.extra.values())
     classes = _targets(classifier, batch.ids, extra, target, options.get("internal_batch_size"))
@@ -118,7 +119,7 @@ def explain(
         solver=solver,
         **options,
     )
-    return _annotate(result, strings, batch, classes, model)
+    return _annotate(result, list(map(_BETWEEN.join, entries)), batch, classes, model)
 
 
 class _Classifier(nn.Module):
@@ -141,27 +142,37 @@ class _Batch:
     spans: list[list[Span]]
 
 
-def _read_texts(texts: Any) -> list[str]:
-    strings = [texts] if isinstance(texts, str) else list(texts)
-    if not strings:
+def _read_texts(texts: Any) -> list[tuple[str, ...]]:
+    """Return each example's one or two strings."""
+    entries = [texts] if isinstance(texts, str) else list(texts)
+    if not entries:
         raise ValueError("texts is empty: pass one or more strings.")
-    for index, one in enumerate(strings):
-        if not isinstance(one, str):
-            raise TypeError(f"texts[{index}] is {one!r:.40}, not a string: drop or fill it.")
-    return strings
+    parts = [tuple(one) if isinstance(one, tuple | list) else (one,) for one in entries]
+    for index, own in enumerate(parts):
+        if len(own) not in (1, 2) or not all(isinstance(one, str) for one in own):
+            raise TypeError(
+                f"texts[{index}] is {entries[index]!r:.40}, not a string or a pair of them: "
+                "drop or fill it."
+            )
+    return parts
 
 
-def _encode(model: Any, tokenizer: Any, texts: list[str], unit: str) -> _Batch:
+def _encode(model: Any, tokenizer: Any, texts: list[tuple[str, ...]], unit: str) -> _Batch:
     if unit not in ("word", "token"):
         raise ValueError(f"unit must be 'word' or 'token', got {unit!r}.")
     if not getattr(tokenizer, "is_fast", False):
         raise ValueError("tokenizer must be a fast one: load it with AutoTokenizer.")
-    encoded = tokenizer(texts, return_offsets_mapping=True, verbose=False)
+    given = [parts if len(parts) == 2 else parts[0] for parts in texts]
+    encoded = tokenizer(given, return_offsets_mapping=True, verbose=False)
     offsets = encoded.pop("offset_mapping")
     _check_lengths(model, tokenizer, encoded["input_ids"])
     spans, groups = [], []
-    for row, text in enumerate(texts):
-        own_spans, own_groups = _units(text, encoded.word_ids(row), offsets[row], unit)
+    for row, parts in enumerate(texts):
+        starts = [(len(parts[0]) + len(_BETWEEN)) * (one or 0) for one in encoded.sequence_ids(row)]
+        places = [(at + a, at + b) for at, (a, b) in zip(starts, offsets[row], strict=True)]
+        numbered_words = zip(starts, encoded.word_ids(row), strict=True)
+        words = [None if word is None else at + word for at, word in numbered_words]
+        own_spans, own_groups = _units(_BETWEEN.join(parts), words, places, unit)
         spans.append(own_spans)
         groups.append(own_groups)
     device = next(model.parameters()).device

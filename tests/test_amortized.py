@@ -118,7 +118,7 @@ def test_the_leak_penalty_stops_a_mask_from_drawing_the_class():
 def test_other_objectives_learn_the_evidence(options):
     data = 1 + randn(100, 6).sigmoid()
     explainer = fit(lambda x: x[:, 1] + x[:, 4], data, 60, **options)
-    assert explainer.explain(data[:9], size=2).mask[:, [1, 4]].all()
+    assert explainer.explain(data[:9], 0, size=2).mask[:, [1, 4]].all()
 
 
 @pytest.mark.parametrize("how", [{"refine": 10}, {"solver": "beam"}])
@@ -283,6 +283,12 @@ def test_a_start_for_the_per_example_solver_and_a_method_for_compare(table_expla
     assert result.unified_gap.max() < 1e-6
     compared = metrics.compare(gated, x, [table_explainer], **problem)
     assert compared.values["unified_gap"][0].max() < 1e-6
+
+
+def test_forgetting_the_fits_baselines_is_pointed_out(tmp_path):
+    fit(MODEL, ROWS, baselines=1.0).save(tmp_path / "network")
+    with pytest.warns(UserWarning, match="fit was given baselines"):
+        AmortizedMask.load(tmp_path / "network", MODEL).explain(ROWS, size=1)
 
 
 class Sharing(Conditioned):

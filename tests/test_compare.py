@@ -221,3 +221,14 @@ def test_the_quantus_adapter_speaks_arrays():
     )
     want = SufficientMask(model).attribute(x, target=[0, 2], size=0.2)[:, :1]
     np.testing.assert_allclose(scores, want, rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1)])
+def test_one_logit_is_scored_on_the_evidence_for_either_class(shape):
+    def logit(x):
+        return (x @ torch.tensor([3.0, 0.1, -0.1, 0.1])).view(shape)
+
+    x = torch.tensor([[1.0, 1, 1, 1], [-1.0, 1, 1, 1]])
+    methods = [attr.FeatureAblation(logit), attr.ShapleyValueSampling(logit), attr.Saliency(logit)]
+    result = metrics.compare(logit, x, methods, size=1, activation="sigmoid")
+    assert (result.values["unified_gap"][:3] < 0.02).all()

@@ -119,3 +119,10 @@ def test_the_audit_of_a_table():
     audit = metrics.audit(lambda r: r.sum(1), x, mask, other_reference=halves, other_inputs=3 * x)
     found = {test: gap.item() for test, gap in audit.sufficiency.items()}
     assert found == {"set": 28, "random": 28, "other reference": 14, "other inputs": 24}
+
+
+@pytest.mark.parametrize(("read", "weak"), [(torch.mean, True), (torch.std, False)])
+def test_the_audit_says_when_a_blur_keeps_the_prediction(read, weak):
+    x = 5 + torch.tensor([[1.0, -1.0]]).repeat(1, 20)
+    audit = metrics.audit(lambda rows: read(rows, 1), x, x, smooth_dims=1)
+    assert audit.weak_reference == weak == ("pass other_reference" in str(audit))

@@ -121,3 +121,11 @@ def test_hugging_face_gaps_hold_on_each_unpadded_text(tokenizer, config, solver)
 def test_bad_text_arguments(tokenizer, texts, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         text.explain(Planted(), tokenizer, texts, **options)
+
+
+def test_a_pair_is_encoded_as_the_tokenizer_does_and_shown_as_one_text(tokenizer):
+    pairs = [("The film is not", "bad"), ("not", "bad, the film")]
+    result = text.explain(Planted(), tokenizer, pairs, target="positive", alpha=1)
+    assert result.input_ids.tolist() == tokenizer(pairs, padding=True).input_ids
+    shown = [one.to_plain() for one in result.highlights]
+    assert shown == ["The film is [not] | [bad]", "[not] | [bad], the film"]

@@ -163,7 +163,8 @@ class Fitting:
         if gradients.path is None:
             raise ValueError(
                 f"fit needs gradients from the output to the inputs, and there are none "
-                f"({gradients.obstacle}). Use UnifiedMask, or pass layer= for token ids."
+                f"({gradients.obstacle}). Use UnifiedMask; or pass layer= for token ids, and "
+                "category columns as additional_forward_args."
             )
         return layout, gradients.path
 

@@ -84,8 +84,9 @@ class Layout:
         asked = game.readout.columns(game.everyone).tolist()
         if self.columns is not None and any(row != self.columns for row in asked):
             raise ValueError(
-                "target differs from the one that the network was fitted for. Pass that one, "
-                "or fit again with this target, or with none to serve them all."
+                "target differs from the one that the network was fitted for, which covers the "
+                f"flat output indices {self.columns!s:.40}. Pass that one, or fit again with this "
+                "target, or with none to serve them all."
             )
 
     def condition(self, game: Game, examples: Tensor, size: Tensor) -> Condition:

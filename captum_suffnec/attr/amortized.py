@@ -1,5 +1,6 @@
 """The explainer that is trained once."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict
 from os import PathLike
@@ -26,6 +27,8 @@ from captum_suffnec.solvers.choice import read_solver
 
 # Arguments that hold code, which no file stores.
 _CODE = ("network", "activation", "distance", "layer")
+# What says how features are removed. A call that forgets one asks another question.
+_REMOVAL = (("baselines", "reference"), ("fixed",), ("feature_mask",))
 
 
 class AmortizedMask(SetAttribution):
@@ -67,6 +70,7 @@ class AmortizedMask(SetAttribution):
         self.alpha, self.network, self._own_network = check_alpha(alpha), network, network
         self.history: list[dict[str, float]] = []
         self._layout: Layout | None = None
+        self._fitted_with: list[str] = []
 
     def fit(
         self,
@@ -110,6 +114,7 @@ class AmortizedMask(SetAttribution):
             This object, with the weights that validated best.
         """
         recipe = Recipe(self.alpha, sizes, leak_penalty, penalties)
+        given = [name for group in _REMOVAL for name in group if problem.get(name) is not None]
         fitting = Fitting(self.forward_func, self._model_options, problem, recipe, seed)
         self.network, self._layout, self.history = fitting.run(
             self._own_network,
@@ -118,6 +123,7 @@ class AmortizedMask(SetAttribution):
             None if checkpoint is None else Path(checkpoint),
             show_progress,
         )
+        self._fitted_with = given
         return self
 
     def explain(
@@ -160,6 +166,7 @@ class AmortizedMask(SetAttribution):
             "feature_mask": feature_mask,
             "solver": Proposal(network, layout, _refiner(refine, solver)),
         }
+        self._warn_if_forgotten(options)
         device = tensors[0].device
         with self._call(inputs, **options) as call, borrowed(network.to(device), device):
             layout.check(call.game, "inputs")
@@ -175,6 +182,7 @@ class AmortizedMask(SetAttribution):
             "activation": named,
             "needs": [name for name in _CODE if not isinstance(given[name], str | None)],
             "layout": asdict(layout),
+            "fitted_with": self._fitted_with,
             "history": self.history,
         }
         save_network(Path(path), settings, network)
@@ -205,8 +213,18 @@ class AmortizedMask(SetAttribution):
         network = default_network(layout) if explainer.network is None else explainer.network
         _fill(network, weights, path)
         explainer.network, explainer._layout = network, layout
-        explainer.history = settings["history"]
+        explainer.history, explainer._fitted_with = settings["history"], settings["fitted_with"]
         return explainer
+
+    def _warn_if_forgotten(self, options: dict[str, Any]) -> None:
+        absent = (group for group in _REMOVAL if all(options.get(name) is None for name in group))
+        forgotten = [name for group in absent for name in group if name in self._fitted_with]
+        if forgotten:
+            warnings.warn(
+                f"fit was given {' and '.join(forgotten)}, and this call is not, so its gaps "
+                "answer another question. Pass the same again, or baselines=0 if you mean zeros.",
+                stacklevel=3,
+            )
 
     def _fitted(self) -> tuple[nn.Module, Layout]:
         if self.network is None or self._layout is None:

@@ -19,6 +19,7 @@ from captum_suffnec.references import Blur, Marginal
 
 _CONTROLS = 4
 _SHIFT_PER_LENGTH = 1 / 75  # 3 pixels of 224
+_WEAK = "anything: it keeps most of the prediction, so pass other_reference"
 _READING = {
     "set": "",
     "random": "far higher",
@@ -39,22 +40,27 @@ class Audit:
     - ``"other reference"``: the set under another way of removing.
     - ``"other inputs"``: its shape kept from another input, against this example's own
       prediction and target. Sufficiency only.
+
+    ``weak_reference`` says that the other reference leaves under half as much to explain, as
+    a blur may for a series, so that its test says little.
     """
 
     sufficiency: dict[str, Tensor]
     necessity: dict[str, Tensor]
+    weak_reference: bool = False
 
     def __repr__(self) -> str:
         def mean(gaps: dict[str, Tensor], test: str) -> str:
             return f"{gaps[test].mean():.3g}" if test in gaps else "-"
 
+        readings = _READING | ({"other reference": _WEAK} if self.weak_reference else {})
         return text_table(
             [
                 {
                     "test": test,
                     "sufficiency gap": mean(self.sufficiency, test),
                     "necessity gap": mean(self.necessity, test),
-                    "for evidence, expect": _READING[test],
+                    "for evidence, expect": readings[test],
                 }
                 for test in self.sufficiency
             ]
@@ -92,6 +98,7 @@ def audit(
             nudged = _moved(fine, masks, lambda n: max(1, round(n * _SHIFT_PER_LENGTH)))
             gaps["shifted"] = measure(fine, nudged > 0, everyone).gaps
         refilled = _refilled(game, other_reference, options.get("reference") is not None)
+        weak = refilled is not None and bool(refilled.scale.mean() < game.scale.mean() / 2)
         if refilled is not None:
             gaps["other reference"] = measure(refilled, sets, everyone).gaps
         if other_inputs is not None or len(everyone) > 1:
@@ -99,6 +106,7 @@ def audit(
     return Audit(
         {test: values[:, KEPT] for test, values in gaps.items()},
         {test: values[:, REMOVED] for test, values in gaps.items() if test != "other inputs"},
+        weak,
     )
 
 

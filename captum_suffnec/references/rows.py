@@ -24,6 +24,8 @@ def read_numbers(values: Any, name: str) -> Tensor:
 
 def read_rows(rows: Any, at_least: int) -> Tensor:
     """Return ``rows`` as a tensor with one row per donor."""
+    if isinstance(rows, tuple) and all(hasattr(part, "shape") for part in rows):
+        raise TypeError("rows is a tuple: for a tuple of inputs, pass a tuple of references.")
     table = read_numbers(rows, "rows")
     if table.dim() == 0 or len(table) < at_least:
         raise ValueError(f"rows needs {at_least} or more rows, got shape {tuple(table.shape)}.")

@@ -49,7 +49,7 @@ class Scorer:
         batch = replace(batch, arguments=arguments)
         if arguments.get("target") is None:
             with self.game(batch) as game:
-                if len(game.distance.shape) == 1:
+                if len(game.distance.shape) == 1 or game.readout.shape == (1,):
                     arguments["target"] = game.prediction.argmax(1)
         return batch
 
@@ -73,7 +73,7 @@ class Scorer:
         return {"index": batch.index, "start": batch.start, "methods": entries}
 
     def _entry(self, game: Game, batch: Batch, attempt: Attempt) -> Record:
-        scores = feature_scores(game, attempt.attributions, self.absolute)
+        scores = _as_evidence(game, feature_scores(game, attempt.attributions, self.absolute))
         ranks = ranked(game, scores)
         groups = [size_counts(game, [self.size]), size_counts(game, self.sizes)]
         groups.append(threshold_counts(scores, self.thresholds))
@@ -110,6 +110,14 @@ class Scorer:
             "seconds": attempt.seconds,
             "examples": _examples(game, ranks < groups[0], numbers["unified_gap"], batch.start),
         }
+
+
+def _as_evidence(game: Game, scores: Tensor) -> Tensor:
+    """Turn signed scores toward the prediction, where one output stands for both classes."""
+    if math.prod(game.readout.shape) > 1:
+        return scores
+    signed = (scores < 0).any(1, keepdim=True)
+    return scores.where(~(signed & (game.prediction < game.empty)), -scores)
 
 
 def extremes(examples: list[Record]) -> list[Record]:
