@@ -20,7 +20,8 @@ from captum_suffnec.core.arguments import check_count, format_inputs
 from captum_suffnec.core.batching import PER_EXAMPLE, on_model_device
 from captum_suffnec.core.fast_path import FastPath
 from captum_suffnec.core.fingerprints import fingerprint, modules_of, weights_of
-from captum_suffnec.core.game import Game, numbered
+from captum_suffnec.core.finite import numbered
+from captum_suffnec.core.game import Game
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.seeding import derive_seed, seeded
 from captum_suffnec.core.workers import join_workers

@@ -9,7 +9,8 @@ from torch.nn import functional
 
 from captum_suffnec.core.arguments import check_weight
 from captum_suffnec.core.fast_path import FastPath
-from captum_suffnec.core.game import Game, check_finite
+from captum_suffnec.core.finite import check_finite
+from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import Objective
 from captum_suffnec.solvers.penalized import Penalties, bernoulli_sets, penalty
 from captum_suffnec.solvers.pipeline import is_trivial

@@ -116,7 +116,7 @@ class Training:
         network = self.network
         if self.workers.count > 1:
             network = DistributedDataParallel(
-                network, process_group=self.workers.group, find_unused_parameters=True
+                network, process_group=self.workers.group, static_graph=True
             )
         batches = data.examples.fetch(self._numbers(data.members, done))
         for step in range(done, self.plan.steps):
@@ -137,11 +137,8 @@ class Training:
     @cached_property
     def _share(self) -> slice:
         """This worker's part of every batch, in whole pairs."""
-        pairs, rank, count = (
-            math.ceil(self.plan.batch_size / 2),
-            self.workers.rank,
-            self.workers.count,
-        )
+        pairs = math.ceil(self.plan.batch_size / 2)
+        rank, count = self.workers.rank, self.workers.count
         return slice(2 * (pairs * rank // count), 2 * (pairs * (rank + 1) // count))
 
     def _numbers(self, members: Tensor, done: int) -> Iterator[Tensor]:

@@ -20,10 +20,8 @@ _KEYS = {"inputs", *PER_EXAMPLE}
 def take_rows(arguments: Mapping[str, Any], rows: Any, n: int) -> dict[str, Any]:
     """Index whatever has one entry for each of ``n`` examples."""
     inputs = format_inputs(arguments["inputs"])
-    ranks, taken = (
-        [x.dim() for x in inputs],
-        len(range(n)[rows] if isinstance(rows, slice) else rows),
-    )
+    ranks = [x.dim() for x in inputs]
+    taken = len(range(n)[rows] if isinstance(rows, slice) else rows)
 
     def take(name: str, value: Any, rank: int) -> Any:
         if isinstance(value, tuple) and name != "target":

@@ -1,8 +1,7 @@
 """The game: sets of kept features in, restricted predictions out."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import ClassVar, Literal
@@ -15,6 +14,7 @@ from captum_suffnec.core.arguments import Tensors
 from captum_suffnec.core.distance import Distance, check_distances
 from captum_suffnec.core.fast_path import FastPath
 from captum_suffnec.core.features import Features
+from captum_suffnec.core.finite import check_finite
 from captum_suffnec.core.inspection import Profile
 from captum_suffnec.core.model import Model
 from captum_suffnec.core.readout import Readout
@@ -270,34 +270,3 @@ class Game:
 
 def _join(parts: list[Tensor], dim: int) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim)
-
-
-def check_finite(values: Tensor, examples: Tensor, when: str) -> None:
-    """Raise if any of ``(E, ...)`` predictions is NaN or infinite."""
-    if values.sum().isfinite():  # one reduction settles nearly every call
-        return
-    broken = examples[~values.isfinite().reshape(len(examples), -1).all(1)]
-    if len(broken):
-        raise NotFiniteError(int(broken[0]), when)
-
-
-class NotFiniteError(ValueError):
-    """Its arguments are the example's number and the circumstances."""
-
-    def __str__(self) -> str:
-        example, when = self.args
-        return (
-            f"forward_func returned NaN or infinity for example {example} {when}, "
-            "or make the model handle such rows."
-        )
-
-
-@contextmanager
-def numbered(numbers: Sequence[int]) -> Iterator[None]:
-    """Have errors name an example by its place in the user's data, not in this batch."""
-    try:
-        yield
-    except NotFiniteError as error:
-        example, when = error.args
-        error.args = (numbers[example], when)
-        raise

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from captum_suffnec.core.arguments import Tensors, check_count, format_inputs
 from captum_suffnec.core.distance import Distance, DistanceFunction
 from captum_suffnec.core.features import Features, format_dims, format_whole_numbers
-from captum_suffnec.core.game import Game, check_finite
+from captum_suffnec.core.finite import check_finite
+from captum_suffnec.core.game import Game
 from captum_suffnec.core.inspection import check_stable, profile_row
 from captum_suffnec.core.layer import dense_outputs, from_layer, layer_output
 from captum_suffnec.core.model import Model, borrowed, format_extra_args

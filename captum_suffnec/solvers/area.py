@@ -1,7 +1,6 @@
 """The default relaxation: a mask with a hard area budget and no penalty weight."""
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,16 +13,10 @@ from captum_suffnec.solvers.haze import Haze
 from captum_suffnec.solvers.prefixes import gap_and_shortfall
 from captum_suffnec.solvers.pyramid import Pyramid
 from captum_suffnec.solvers.relaxed import BARRED, CutAtArea, Task
+from captum_suffnec.solvers.schedule import SMOOTH_PACE, UNSTRUCTURED_PACE, Schedule, plan_steps
 
-# Pairs go from the first step to the last.
-_NOISE = (0.3, 0.1)
-_RATE = (1.0, 0.2)
-_OVERSHOOT = (3.0, 0.0)  # log-odds beyond the goal, so that progress does not stall near it
-_AREA_STEP = (0.25, 0.06)  # log of the factor by which a set that meets its tolerance shrinks
 _AVERAGING = 0.15
 _BETAS = (0.7, 0.99)
-_HARD_EVERY, _ALL_HARD_FROM = 8, 0.85  # such steps show the model the hard set
-_HAZY_SHARE, _HAZY_FROM = 0.4, 0.1
 _USUAL_NORM_RATE, _NORM_POWER = 0.3, 0.5
 _PROVED_BY = 0.6
 # A search fell short if its set is above this share, and this many times its soft mask's area.
@@ -33,35 +26,6 @@ _SPARE_MARGIN = 0.7  # a spare must still pass at the model's own precision
 # A start skips the early schedule: this many steps, or more, run all of it.
 _FULL_SCHEDULE = 40
 _START_SPREAD = 0.5  # of a start's logits
-_POLISHING_NOISE = 0.1  # relative, in such a short run
-
-
-class _Pace(NamedTuple):
-    """How the area moves, and the mask hardens."""
-
-    first_share: float
-    span: float  # the share of the steps in which it reaches a size budget
-    power: float  # below 1, most of that way comes early
-    regrowth: float  # of a set that misses its tolerance, relative to the shrinking
-    sharpness: tuple[float, float]
-
-
-# Half an image still shows its object, but half of a table or graph may hide what works together.
-_SMOOTH_PACE = _Pace(first_share=0.5, span=0.4, power=0.6, regrowth=0.3, sharpness=(3, 10))
-_UNSTRUCTURED_PACE = _Pace(first_share=0.99, span=0.7, power=1.5, regrowth=0.03, sharpness=(5, 13))
-
-
-class _Schedule(NamedTuple):
-    """The settings of all steps, or of one."""
-
-    sharpness: Tensor
-    noise: Tensor
-    rate: Tensor
-    overshoot: Tensor
-    shrinkage: Tensor
-    area_step: Tensor
-    hard: Tensor
-    hazy: Tensor
 
 
 class AreaMask(Relaxation):
@@ -77,10 +41,10 @@ class AreaMask(Relaxation):
         self.parameters = self._pyramid.noisy.new_zeros(len(examples), self._pyramid.count)
         self._average = self.parameters.clone()
         self._adam = Adam(self.parameters, _BETAS, epsilon=1e-14)
-        self._pace = _SMOOTH_PACE if game.features.smooth else _UNSTRUCTURED_PACE
+        self._pace = SMOOTH_PACE if game.features.smooth else UNSTRUCTURED_PACE
         generator = game.generator(task.stream)
         begin = 0.0 if start is None else max(0.0, 1 - steps / _FULL_SCHEDULE)
-        schedule = _schedule(begin, steps, learning_rate, self._pace)
+        schedule = plan_steps(begin, steps, learning_rate, self._pace)
         self._schedule = torch.stack(schedule, 1).to(self.parameters)
         self._chances = (torch.rand(steps, 3, generator=generator) * 2 - 1).to(self.parameters)
         self._noise = LogisticNoise((steps, 1, self._pyramid.count), generator, self.parameters)
@@ -102,8 +66,8 @@ class AreaMask(Relaxation):
         self._spare, self._spare_area = self._logits.clone(), self._most.clone()
         self._spare_cost = torch.full_like(self._most, math.inf)
 
-    def _now(self) -> _Schedule:
-        now = _Schedule(*self._schedule[self.clock].unbind(1))
+    def _now(self) -> Schedule:
+        now = Schedule(*self._schedule[self.clock].unbind(1))
         if self.objective.tolerance is None or not self.game.features.smooth:
             return now
         # A soft mask can pass by its grey levels alone. Where no hard one has, stop trusting it.
@@ -156,7 +120,7 @@ class AreaMask(Relaxation):
         usual.copy_(usual.lerp(norm, _USUAL_NORM_RATE).where(usual > 0, norm))
         return direction * ((norm / usual.clamp_min(1e-30)) ** _NORM_POWER / length.clamp_min(1))
 
-    def _resize(self, missing: Tensor, flat: Tensor, now: _Schedule) -> None:
+    def _resize(self, missing: Tensor, flat: Tensor, now: Schedule) -> None:
         if self.objective.tolerance is None:
             met = missing <= DEFAULT_RTOL * self._scale
             area = self._first * (self._last / self._first) ** now.shrinkage
@@ -169,7 +133,7 @@ class AreaMask(Relaxation):
         self._area.copy_(area.minimum(self._most).clamp_min(1))
         self._least_area.copy_(self._least_area.minimum(self._area))
 
-    def _keep_spare(self, gap: Tensor, missing: Tensor, now: _Schedule) -> None:
+    def _keep_spare(self, gap: Tensor, missing: Tensor, now: Schedule) -> None:
         """Remember the best hard set so far, in case the soft mask's success does not carry."""
         if self.objective.tolerance is None:
             cost = gap.where(self._area.round() == self._last, math.inf)
@@ -189,33 +153,6 @@ class AreaMask(Relaxation):
 
     def result(self) -> list[Draft]:
         return [
-            Draft(
-                self._field(self._average),
-                self._area.squeeze(1).round().long(),
-            ),
+            Draft(self._field(self._average), self._area.squeeze(1).round().long()),
             Draft(self._spare, self._spare_area.squeeze(1).round().long()),
         ]
-
-
-def _schedule(begin: float, steps: int, learning_rate: float, pace: _Pace) -> _Schedule:
-    time = torch.linspace(begin, 1, steps, dtype=torch.float32)
-
-    def geometric(ends: tuple[float, float]) -> Tensor:
-        return ends[0] * (ends[1] / ends[0]) ** time
-
-    def linear(ends: tuple[float, float]) -> Tensor:
-        return ends[0] + (ends[1] - ends[0]) * time
-
-    turn = torch.arange(1, steps + 1)
-    sampled = turn % _HARD_EVERY == 0
-    due = (turn * _HAZY_SHARE).floor() > ((turn - 1) * _HAZY_SHARE).floor()
-    return _Schedule(
-        sharpness=geometric(pace.sharpness),
-        noise=geometric(_NOISE) * (_POLISHING_NOISE if begin else 1),
-        rate=linear(_RATE) * learning_rate,
-        overshoot=linear(_OVERSHOOT),
-        shrinkage=((time + 1 / steps) / pace.span).clamp_max(1) ** pace.power,
-        area_step=geometric(_AREA_STEP),
-        hard=(sampled | (time >= _ALL_HARD_FROM)).float(),
-        hazy=(due & ~sampled & (time >= _HAZY_FROM)).float(),
-    )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.fast_path import FastPath
-from captum_suffnec.core.game import check_finite
+from captum_suffnec.core.finite import check_finite
 from captum_suffnec.solvers.relaxed import SoftGaps, Task
 from captum_suffnec.solvers.replay import repeat_step
 

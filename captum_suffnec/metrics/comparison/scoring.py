@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.batching import on_model_device
-from captum_suffnec.core.game import Game, numbered
+from captum_suffnec.core.finite import numbered
+from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import KEPT, REMOVED, Constraint
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.selection import feature_scores, ranked

@@ -1,0 +1,25 @@
+"""The layers that docs/architecture.md describes."""
+
+import re
+from pathlib import Path
+
+import captum_suffnec
+
+LAYERS = [
+    {"references"},
+    {"core"},
+    {"solvers", "visualization"},
+    {"fans", "amortized"},
+    {"attr"},
+    {"text", "adapters", "metrics"},
+    {"__init__"},
+]
+
+
+def test_imports_point_one_way():
+    root = Path(captum_suffnec.__file__).parent
+    height = {name: level for level, names in enumerate(LAYERS) for name in names}
+    for file in root.rglob("*.py"):
+        own = file.relative_to(root).parts[0].removesuffix(".py")
+        imported = set(re.findall(r"from captum_suffnec\.(\w+)", file.read_text())) - {own}
+        assert all(height[name] < height[own] for name in imported), file
