@@ -146,7 +146,7 @@ def run_case(name, arguments):
     row, share = many.quality()
     runs = [one] + [many] * (batch > 8)  # a CPU affords every call on a batch only if it is light
     for run in [] if arguments.quality_only else runs:
-        if run is one:
+        if run is one and batch > 1:
             one.search(UnifiedMask, size=SIZE)
         amortized = run.other_classes()
         run.metrics(many.best_scores[: len(run.x)])

@@ -126,11 +126,11 @@ def next_token(_arguments):
     network = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
     tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
     prose = " ".join(" ".join(topics[name] for name in ("objects", "execmodel")).split())
-    x = torch.tensor(tokenizer(prose, verbose=False).input_ids).unfold(0, 48, 48)[:64]
+    x = torch.tensor(tokenizer(prose, verbose=False).input_ids).unfold(0, 48, 48)[-64:]
     model = Apply(network, lambda m, ids: m(ids, logits_to_keep=1, use_cache=False).logits[:, 0])
     problem = {"baselines": tokenizer.encode(" ")[0]}
     layer = network.get_input_embeddings()
-    return Case(model.eval(), x, predicted(model, x), problem=problem, layer=layer, cpu_batch=4)
+    return Case(model.eval(), x, predicted(model, x), problem=problem, layer=layer, cpu_batch=3)
 
 
 def forecaster(_arguments):
@@ -179,7 +179,7 @@ CASES: dict[str, Callable] = {
     "512x512": large_image,
     "volume": volume,
     "DistilBERT-20": sentiment(20, cpu_batch=4),
-    "DistilBERT-256": sentiment(256, cpu_batch=2),
+    "DistilBERT-256": sentiment(256, cpu_batch=1),
     "distilgpt2": next_token,
     "LSTM": forecaster,
     "table-500": wide_table,

@@ -53,13 +53,15 @@ def at_their_area(find, x, labels, objects):
     return sets
 
 
-def finders(model):
+def finders(model, activation):
     def ours(cls):
-        method = cls(model, activation="softmax")
+        method = cls(model, activation=activation)
         return lambda x, y, area: method.explain(x, target=y, size=area).mask[:, :1]
 
     def integrated_gradients(x, y, area):
-        method = IntegratedGradients(lambda rows: model(rows).softmax(1))
+        method = IntegratedGradients(
+            lambda rows: model(rows).softmax(1) if activation else model(rows)
+        )
         scores = method.attribute(x, target=y, internal_batch_size=64).sum(1, keepdim=True)
         return scores >= scores.flatten(1).topk(area).values[:, -1].view(-1, 1, 1, 1)
 
@@ -101,9 +103,10 @@ def main():
     x, labels, objects = scenes(2 * arguments.count, arguments.seed)
     print(f"accuracy {(model(x).argmax(1) == labels).float().mean():.1%}")
     test = [part[labels > 0][: arguments.count] for part in (x, labels, objects)]
-    rows = []
+    # Such a network's probabilities hardly move, and would give only empty, trivial sets.
+    on_random_weights, rows = finders(randomised(model), activation=None), []
     for (name, find), unlearned in zip(
-        finders(model).items(), finders(randomised(model)).values(), strict=True
+        finders(model, "softmax").items(), on_random_weights.values(), strict=True
     ):
         sets = (at_their_area(one, *test) for one in (find, unlearned))
         rows.append({"method": name} | judge(*sets, test[2]))
