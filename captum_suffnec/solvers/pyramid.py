@@ -13,10 +13,13 @@ _COARSEST_CELLS = 7
 _MOST_CELLS = 256  # along one axis; keeps the interpolation matrices linear in its length
 _BASE_RATES = (0.63, 0.5, 0.44, 0.38)
 _NOISY_LEVEL = 2
+# A network's filters do not grow with its input, so a large one also gets cells this fine.
+_BASE_SIDE = 3.5
 # Finer levels wake only for a set of fewer cells than this: speckles are not evidence.
 _FINE_RATE, _FINE_CELLS = 0.5, 32
 _UNSTRUCTURED_RATE = 0.35
 _SHIFT_PER_LENGTH, _SHIFT_PER_SET_WIDTH = 1 / 56, 0.15
+_MOST_SHIFT = 4
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ class Pyramid:
         for grid in self._grids:
             field = grid.view(logits)
             for turn, axis in enumerate(grid.smooth_axes):
-                most = grid.shape[axis] * _SHIFT_PER_LENGTH
+                most = min(_MOST_SHIFT, grid.shape[axis] * _SHIFT_PER_LENGTH)
                 if most >= 1:
                     width = size ** (1 / len(grid.smooth_axes))
                     reach = (width * _SHIFT_PER_SET_WIDTH).clamp_max(most).floor() + 0.5
@@ -115,8 +118,9 @@ def _levels(grid: Grid) -> list[_Level]:
     levels = []
     for depth, shape in enumerate(shapes):
         cell = math.prod(grid.shape) / math.prod(shape)
-        base = depth < len(_BASE_RATES)
-        rate, below = (_BASE_RATES[depth], math.inf) if base else (_FINE_RATE, _FINE_CELLS * cell)
+        rate, below = _BASE_RATES[min(depth, len(_BASE_RATES) - 1)], math.inf
+        if depth >= len(_BASE_RATES) and cell < _BASE_SIDE ** max(2, len(grid.smooth_axes)):
+            rate, below = _FINE_RATE, _FINE_CELLS * cell
         noisy = depth == min(_NOISY_LEVEL, len(shapes) - 1)
         levels.append(_Level(shape, rate, below, noisy))
     return levels
