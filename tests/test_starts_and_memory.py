@@ -6,7 +6,7 @@ from entries import ENTRIES, check, each, planted, table
 from torch import nn
 from toys import Recorder, chosen, mlp, randn, seeded
 
-from captum_suffnec import SufficientMask, UnifiedMask, metrics, solvers
+from captum_suffnec import SufficientMask, UnifiedMask, metrics, references, solvers
 
 STARTERS = ["beam", solvers.Gumbel(steps=3), solvers.PenalizedGumbel(steps=3)]
 
@@ -80,3 +80,15 @@ def test_one_row_that_does_not_fit_raises_the_original_error():
 
     with pytest.raises(torch.OutOfMemoryError):
         UnifiedMask(no_room_for_gradients).explain(randn(2, 1, 40, 40))
+
+
+def test_only_a_steps_own_draws_are_kept_for_a_backward_pass():
+    network, tracked = mlp(40, 1), []
+
+    def model(x):
+        tracked.append(len(x) * torch.is_grad_enabled())
+        return network(x)
+
+    reference = references.Marginal(randn(2000, 40) / 9)
+    SufficientMask(model).explain(3 + randn(1, 40), size=4, reference=reference, solver="gumbel")
+    assert max(tracked) == 8

@@ -100,6 +100,10 @@ class Game:
         return [r.fill for r in self.removals if isinstance(r.fill, SampledReference)]
 
     @property
+    def has_dear_rows(self) -> bool:
+        return self.profile.row_cost > _DEAR_ROW
+
+    @property
     def expensive(self) -> bool:
         """Whether filling a row costs far more than the model's pass over it."""
         return any(reference.expensive for reference in self.references)
@@ -112,7 +116,7 @@ class Game:
 
     @cached_property
     def n_draws(self) -> int:
-        search, check = (16, 64) if self.profile.row_cost > _DEAR_ROW else (128, 1024)
+        search, check = (16, 64) if self.has_dear_rows else (128, 1024)
         if self.expensive:
             search, check = 4, 16
         if any(reference.antithetic for reference in self.references):
@@ -220,6 +224,7 @@ class Game:
             run = partial(checkpoint, run, use_reentrant=False, preserve_rng_state=False)
         return self._in_chunks(run, keep, examples, draws, lambda values: values)
 
+    @torch.no_grad()  # a cached prediction may first be needed in the middle of a search
     def _hard(self, keep: Tensor, examples: Tensor, finish: Callable[[Tensor], Tensor]) -> Tensor:
         draws = torch.arange(self.n_draws, device=examples.device)
         values = self.model.within_memory(

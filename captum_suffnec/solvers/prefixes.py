@@ -23,7 +23,7 @@ _LADDER = (1.0, 0.92, 0.8)
 # So another set must win clearly: by a share of rho(f(x), f_empty), or by a factor in size.
 _LADDER_GAIN, _SPARE_GAIN, _CLEAR_FACTOR = 0.02, 0.15, 1.25
 _SIZE_RESOLUTION = 0.01
-_SHORTLIST = 48
+_SHORTLIST, _DEAR_SHORTLIST = 48, 8  # a beam's passes grow with the square of these
 
 
 def gap_and_shortfall(
@@ -81,7 +81,7 @@ def smallest_prefix(
         bound = roomy.where(met, most)
     reached, verified = _bisect(game, objective, draft, bound, examples)
     best = Solution(draft.ranks, verified.where(verified < most, reached))
-    jumped = (reached < verified) & (reached <= _SHORTLIST)
+    jumped = (reached < verified) & (reached <= _shortlist(game))
     if jumped.any():
         ranks, known = draft.ranks[jumped], verified[jumped]
         landed = _land(game, objective, Solution(ranks, reached[jumped]), examples[jumped])
@@ -90,9 +90,13 @@ def smallest_prefix(
     return best
 
 
+def _shortlist(game: Game) -> int:
+    return _DEAR_SHORTLIST if game.has_dear_rows else _SHORTLIST
+
+
 def _land(game: Game, objective: Objective, overshot: Solution, examples: Tensor) -> Solution:
     """Search among the leading features, where one more steps right over the tolerance."""
-    shortlist = overshot.ranks < overshot.size.unsqueeze(1) + _SHORTLIST
+    shortlist = overshot.ranks < overshot.size.unsqueeze(1) + _shortlist(game)
     return Beam(guided=False).among(game, objective, shortlist, overshot, examples)
 
 
