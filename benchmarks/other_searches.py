@@ -11,7 +11,7 @@ SUPERPIXELS = 100
 
 def superpixels(x):
     pictures = x.permute(0, 2, 3, 1).cpu().numpy()
-    ids = [torch.tensor(slic(one, SUPERPIXELS, compactness=0.5)) for one in pictures]
+    ids = [torch.tensor(slic(one, SUPERPIXELS)) for one in pictures]
     return torch.stack(ids).unsqueeze(1).to(x.device)
 
 
