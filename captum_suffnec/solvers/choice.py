@@ -57,7 +57,6 @@ def choose_solvers(
     game: Game, objective: Objective, examples: Tensor, gumbel: Gumbel
 ) -> dict[Solver, Tensor]:
     """Split the examples among solvers. A choice depends on its own example's size alone."""
-    check_searchable(game, objective.allowed)
     counts = objective.allowed[examples].sum(1).tolist()
     gradients = cache(lambda: probe_gradients(game.plain, examples[:1], tuned=True))
     on_tokens = game.plain is game and game.features.per_token and not game.features.smooth
