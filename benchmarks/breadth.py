@@ -83,13 +83,15 @@ class Run:
         return self.explain(cls(self.model, **self.constructing), **cut)
 
     def other_classes(self):
-        """Return the amortized explainer's result, if the case has data to train on."""
+        """Return the amortized result. With no training data, a token fit gives only its cost."""
         for cls in (SufficientMask, NecessaryMask, FANSAttribution):
             self.search(cls, size=SIZE)
-        if self.case.training is None:
-            return None
-        method = AmortizedMask(self.model, **self.constructing)
-        method.fit(self.case.training, steps=FIT_STEPS, show_progress=False, **self.case.problem)
+        case = self.case
+        method = AmortizedMask(self.model, activation=case.activation, layer=case.layer)
+        fit = {"data": case.training, "steps": FIT_STEPS}
+        if case.training is None:
+            fit = {"data": case.x[:4], "steps": 1, "batch_size": 2}
+        method.fit(**fit, show_progress=False, **case.problem)
         return self.explain(method, size=SIZE)
 
     def metrics(self, scores):
@@ -120,7 +122,6 @@ class Run:
                 .item()
             )
         )
-        self.best_scores = peers[by_gap[0]]
         return {
             "case": self.name,
             "examples": int(explained.sum()),
@@ -129,7 +130,16 @@ class Run:
             "Captum's best": f"{by_gap[1]:.3f} ({by_gap[0]})",
             "smallest set": f"{smallest.fraction[explained].quantile(0.5):.1%}",
             "Captum's": f"{by_size[1]:.1%} ({by_size[0]})",
-        }, share
+        }
+
+    def all_costs(self):
+        """The metrics score our own attributions."""
+        sized, amortized = self.search(UnifiedMask, size=SIZE), self.other_classes()
+        scores = sized.attributions
+        self.metrics(scores if scores.dim() == self.x.dim() else scores[..., 0])
+        if self.case.training is not None and len(self.x) > 1:
+            scale = (sized.prediction - sized.baseline_prediction).abs()
+            print(f"AmortizedMask's unified gap is {amortized.unified_gap.sum() / scale.sum():.3f}")
 
 
 def on_device(case, device):
@@ -143,18 +153,13 @@ def run_case(name, arguments):
     case = on_device(CASES[name](arguments), arguments.device)
     batch = case.cpu_batch if arguments.device == "cpu" else BATCH
     many, one = Run(name, case, batch), Run(name, case, 1)
-    row, share = many.quality()
-    runs = [one] + [many] * (batch > 8)  # a CPU affords every call on a batch only if it is light
-    for run in [] if arguments.quality_only else runs:
-        if run is one and batch > 1:
-            one.search(UnifiedMask, size=SIZE)
-        amortized = run.other_classes()
-        run.metrics(many.best_scores[: len(run.x)])
-        if run is many and amortized is not None:
-            print(f"{name}: AmortizedMask's unified gap is {share(amortized.unified_gap):.3f}")
-    print_table(name, [row])
+    if arguments.only != "costs":
+        print_table(name, [many.quality()])
+    if arguments.only != "quality":
+        one.all_costs()
+        if batch > 8:  # a CPU affords every call on a batch only if it is light
+            many.all_costs()
     print_table(f"{name}: cost", one.costs + many.costs)
-    return row
 
 
 if __name__ == "__main__":
@@ -162,9 +167,10 @@ if __name__ == "__main__":
     parser.add_argument("photos", type=Path, help="a folder of 224x224 CLASSINDEX_name.jpg files")
     parser.add_argument("tweets", type=Path, help="a file of label<TAB>text lines")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
-    parser.add_argument("--quality-only", action="store_true")
+    parser.add_argument("--only", choices=["quality", "costs"])
     parser.add_argument("--seed", type=int, default=0, help="of the generated data and models")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    print_table("UnifiedMask", [run_case(name, arguments) for name in arguments.cases])
+    for name in arguments.cases:
+        run_case(name, arguments)

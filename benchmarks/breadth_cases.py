@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import torch
 from common import Logits, load_classifier, load_tweets, normalised, read_photos
 from planted import scenes
-from skimage import data
 from torch import nn
 from torch.nn import functional
 
@@ -69,15 +68,13 @@ def vit(arguments):
     return Case(model, 2 * pixels - 1, labels, window=(3, 48, 48), cpu_batch=2)
 
 
-def large_image(_arguments):
-    """ResNet-18 on scikit-image's photos at 512x512."""
-    photos = [
-        torch.tensor(one()).permute(2, 0, 1)[None] / 255 for one in (data.coffee, data.chelsea)
-    ]
-    x = normalised(torch.cat([functional.interpolate(one, 512, mode="bilinear") for one in photos]))
+def large_image(arguments):
+    """ResNet-18's top class for the photos, last first, enlarged to 512x512."""
+    pixels, _ = read_photos(arguments.photos)
+    x = normalised(functional.interpolate(pixels.flip(0), 512, mode="bicubic"))
     model = load_classifier("microsoft/resnet-18")
     stage = last_stage(model)
-    return Case(model, x, predicted(model, x), window=(3, 96, 96), last_stage=stage, cpu_batch=2)
+    return Case(model, x, predicted(model, x), window=(3, 96, 96), last_stage=stage, cpu_batch=3)
 
 
 def volume(_arguments):
@@ -105,7 +102,8 @@ def sentiment(length, cpu_batch):
         x = [ids[0] for ids in tweets if ids.shape[1] == length]
         if not x:
             joined = torch.cat([ids[0, 1:-1] for ids in tweets]).unfold(0, length - 2, 64)
-            x = [torch.cat([tweets[0][0, :1], ids, tweets[0][0, -1:]]) for ids in joined]
+            apart = torch.cat([joined[turn::4] for turn in range(4)])  # overlaps come last
+            x = [torch.cat([tweets[0][0, :1], ids, tweets[0][0, -1:]]) for ids in apart]
         model, x = Logits(network).eval(), torch.stack(x)
         ends = torch.arange(length) % (length - 1) == 0
         problem = {"baselines": tokenizer.mask_token_id, "fixed": ends}
@@ -130,7 +128,7 @@ def next_token(_arguments):
     model = Apply(network, lambda m, ids: m(ids, logits_to_keep=1, use_cache=False).logits[:, 0])
     problem = {"baselines": tokenizer.encode(" ")[0]}
     layer = network.get_input_embeddings()
-    return Case(model.eval(), x, predicted(model, x), problem=problem, layer=layer, cpu_batch=3)
+    return Case(model.eval(), x, predicted(model, x), problem=problem, layer=layer, cpu_batch=6)
 
 
 def forecaster(_arguments):
@@ -179,7 +177,7 @@ CASES: dict[str, Callable] = {
     "512x512": large_image,
     "volume": volume,
     "DistilBERT-20": sentiment(20, cpu_batch=4),
-    "DistilBERT-256": sentiment(256, cpu_batch=1),
+    "DistilBERT-256": sentiment(256, cpu_batch=4),
     "distilgpt2": next_token,
     "LSTM": forecaster,
     "table-500": wide_table,

@@ -12,16 +12,15 @@ from captum_suffnec.attr import UnifiedMask
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.model import Model, borrowed
 from captum_suffnec.core.readout import Activation
-from captum_suffnec.solvers import Gumbel, PenalizedGumbel
+from captum_suffnec.solvers import Gumbel, PenalizedGumbel, Swap
 from captum_suffnec.visualization import HighlightedText
 from captum_suffnec.visualization.highlight import html_table
 
 __all__ = ["TextExplanation", "explain"]
 
 Span = tuple[int, int]
-# Above this many tokens or words, gradients on the embeddings beat a discrete search.
 _BETWEEN = " | "  # the two texts of a pair, where they are shown as one
-_LONG_TEXT = 48
+_LONG_TEXT = 32  # tokens or words; above this, gradients on the embeddings spare many passes
 _TOKENS_PER_PASS = 4096
 
 
@@ -75,7 +74,7 @@ def explain(
     """Find the words of each text that a sequence classifier needs.
 
     Padding and special tokens stay fixed. Short texts are searched on their token ids, and
-    long ones by gradients on their embeddings.
+    long ones with the help of gradients on their embeddings.
 
     Args:
         model: A Hugging Face model whose ``logits`` have one row per text.
@@ -107,8 +106,8 @@ def explain(
     extra = tuple(batch.extra.values())
     classes = _targets(classifier, batch.ids, extra, target, options.get("internal_batch_size"))
     long = max(map(len, batch.spans)) > _LONG_TEXT and solver == "auto"
-    relaxed = long or solver == "gumbel" or isinstance(solver, Gumbel | PenalizedGumbel)
-    layer = _embeddings(model) if relaxed else None
+    guided = solver in ("gumbel", "swap") or isinstance(solver, Gumbel | PenalizedGumbel | Swap)
+    layer = _embeddings(model) if long or guided else None
     result = UnifiedMask(classifier, alpha=alpha, activation=activation, layer=layer).explain(
         batch.ids,
         baselines=batch.ids.where(batch.fixed, _fill_id(model, tokenizer, fill_token)),

@@ -179,7 +179,12 @@ def _fans_feature_scores(model, inputs, scores, size, **options):
     return {"gains": method.feature_scores(inputs, **options)}
 
 
-_SOLVERS = {"gumbel": solvers.Gumbel(steps=20), "beam": "beam", "exhaustive": "exhaustive"}
+_SOLVERS = {
+    "gumbel": solvers.Gumbel(steps=20),
+    "swap": solvers.Swap(rounds=4),
+    "beam": "beam",
+    "exhaustive": "exhaustive",
+}
 SEARCHES = [
     Explainer(f"{cls.__name__}-{name}", cls, {"solver": solver})
     for cls in (*CLASSES, FANSAttribution)

@@ -34,7 +34,14 @@ ACTIVATIONS = [
 ]
 CONSTRAINTS = [{"size": 1}, {"size": 3}, {"size": 0.3}, {"size": 1.0}]
 TOLERANCES = [{}, {"rtol": 0.4}, {"atol": 0.05}, {"atol": 0.02, "rtol": 0.2}, {"rtol": 0}]
-SOLVERS = ["auto", "beam", "exhaustive", solvers.Gumbel(steps=6), solvers.PenalizedGumbel(steps=3)]
+SOLVERS = [
+    "auto",
+    "beam",
+    "exhaustive",
+    solvers.Gumbel(steps=6),
+    solvers.PenalizedGumbel(steps=3),
+    solvers.Swap(rounds=3),
+]
 N_DONORS = 3  # so few that the expectation over them is exact
 CLOSE = {"atol": 2e-5, "rtol": 2e-5, "check_dtype": False}
 

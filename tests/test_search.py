@@ -216,7 +216,7 @@ def test_auto_chooses_for_each_example_by_its_cost():
     assert SufficientMask(convnet()).explain(randn(1, 3, 16, 16), target=0).solver == ["gumbel"]
 
 
-@pytest.mark.parametrize("solver", ["gumbel", "beam", "exhaustive"])
+@pytest.mark.parametrize("solver", ["gumbel", "swap", "beam", "exhaustive"])
 def test_alternatives_are_disjoint_and_end(solver):
     x = torch.tensor([[1.0, 1, 1, 1, 1], [1, 1, 1, 0, 1]])
     first, second = SufficientMask(needs_either).alternatives(x, solver=solver)
@@ -240,7 +240,7 @@ def test_a_sweep_equals_separate_searches_for_the_price_of_one(size):
     assert (sweep[0.5].n_evaluations <= dearest + 25).all()
 
 
-@pytest.mark.parametrize("solver", ["beam", "gumbel"])
+@pytest.mark.parametrize("solver", ["beam", "gumbel", "swap"])
 def test_a_sweep_moves_from_necessary_to_sufficient(solver):
     model = Recorder(needs_either)
     sweep = UnifiedMask(model).sweep(torch.ones(1, 30), alphas=[0, 0.5, 1], solver=solver)

@@ -8,7 +8,12 @@ from toys import Recorder, chosen, mlp, randn, seeded
 
 from captum_suffnec import SufficientMask, UnifiedMask, metrics, references, solvers
 
-STARTERS = ["beam", solvers.Gumbel(steps=3), solvers.PenalizedGumbel(steps=3)]
+STARTERS = [
+    "beam",
+    solvers.Swap(rounds=2),
+    solvers.Gumbel(steps=3),
+    solvers.PenalizedGumbel(steps=3),
+]
 
 
 def needle(x):

@@ -51,7 +51,7 @@ class Planted(nn.Module):
 TEXTS = ["The film is NOT  bad", "Unwatchable, the film"]
 
 
-@pytest.mark.parametrize("solver", ["auto", "beam", "gumbel"])
+@pytest.mark.parametrize("solver", ["auto", "beam", "gumbel", "swap"])
 def test_words_are_found_and_marked_in_the_original_text(tokenizer, solver):
     result = text.explain(Planted(), tokenizer, pd.Series(TEXTS, [5, 9]), alpha=1, solver=solver)
     marked = [one.to_plain() for one in result.highlights]
@@ -71,7 +71,7 @@ def test_tokens_as_features(tokenizer):
 
 def test_long_texts_get_gradients_and_empty_ones_are_trivial(tokenizer):
     result = text.explain(Planted(), tokenizer, ["the film " * 20 + "not bad" + " is" * 140, ""])
-    assert result.solver[0] == "gumbel" and sorted(result.selected_names[0]) == ["bad", "not"]
+    assert result.solver[0] == "swap" and sorted(result.selected_names[0]) == ["bad", "not"]
     assert result.status[1] == "trivial"
 
 
@@ -91,7 +91,7 @@ CONFIGS = [
 ]
 
 
-@pytest.mark.parametrize("solver", ["auto", "gumbel"])
+@pytest.mark.parametrize("solver", ["auto", "gumbel", "swap"])
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda config: config.model_type)
 def test_hugging_face_gaps_hold_on_each_unpadded_text(tokenizer, config, solver):
     model = seeded(lambda: transformers.AutoModelForSequenceClassification.from_config(config))

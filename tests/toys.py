@@ -8,7 +8,7 @@ from torch import nn
 from captum_suffnec import NecessaryMask, SufficientMask, UnifiedMask
 
 CLASSES = [SufficientMask, NecessaryMask, UnifiedMask]
-SOLVERS = ["gumbel", "beam", "exhaustive"]
+SOLVERS = ["gumbel", "swap", "beam", "exhaustive"]
 A, B = 1, 3
 
 

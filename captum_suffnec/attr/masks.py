@@ -92,8 +92,8 @@ class UnifiedMask(SetAttribution):
             fixed: Bool, broadcast to the input: always kept, never chosen or counted.
             shared_dims: Dimensions that one feature spans. Default: 1 for 4-D and 5-D inputs.
             smooth_dims: Dimensions in space or time. Default: the others of such inputs.
-            solver: ``"auto"``, ``"gumbel"``, ``"beam"``, ``"exhaustive"`` or an object from
-                ``captum_suffnec.solvers``.
+            solver: ``"auto"``, ``"gumbel"``, ``"swap"``, ``"beam"``, ``"exhaustive"`` or an
+                object from ``captum_suffnec.solvers``.
             start: Any attribution, or a bool set, for the search to start from. The result is
                 no worse than its top features.
             internal_batch_size: The most rows in one forward pass. The default bounds memory.

@@ -25,7 +25,9 @@ class Grid:
 
     def view(self, values: Tensor) -> Tensor:
         """Turn ``(..., features)`` into ``(..., *shape)``."""
-        return values[..., self.start : self.stop].reshape(*values.shape[:-1], *self.shape)
+        whole = self.stop - self.start == values.shape[-1]  # a slice's gradient is a copy
+        own = values if whole else values[..., self.start : self.stop]
+        return own.reshape(*values.shape[:-1], *self.shape)
 
 
 class Features:

@@ -60,6 +60,7 @@ class Game:
     n_samples: int | None
     seed: int
     stage: Stage = "report"
+    path: FastPath = _PLAIN  # of hard passes
 
     # Draws that one gradient step averages, and model rows that one set costs per draw.
     draws_per_step: ClassVar[int] = 8
@@ -227,8 +228,9 @@ class Game:
     @torch.no_grad()  # a cached prediction may first be needed in the middle of a search
     def _hard(self, keep: Tensor, examples: Tensor, finish: Callable[[Tensor], Tensor]) -> Tensor:
         draws = torch.arange(self.n_draws, device=examples.device)
+        run = partial(self._run, path=self.path, log_odds=False)
         values = self.model.within_memory(
-            lambda: self._in_chunks(self._run, keep, examples, draws, finish)
+            lambda: self._in_chunks(run, keep, examples, draws, finish)
         )
         check_finite(values, examples, "with features removed; choose other baselines")
         return values
@@ -255,12 +257,7 @@ class Game:
         return _join([blocks(start) for start in range(0, len(examples), step)], 0)
 
     def _run(
-        self,
-        keep: Tensor,
-        examples: Tensor,
-        draws: Tensor,
-        path: FastPath = _PLAIN,
-        log_odds: bool = False,
+        self, keep: Tensor, examples: Tensor, draws: Tensor, path: FastPath, log_odds: bool
     ) -> Tensor:
         lead = (len(examples), keep.shape[1], len(draws))
         masks = self.features.expand(keep, examples)

@@ -111,5 +111,5 @@ def normalized(scores: Tensor) -> Tensor:
     """Scale so that the top 1% of each example's non-zero scores reach 1."""
     count = ((scores != 0).sum(1, keepdim=True) * _SATURATED_SHARE).ceil().long().clamp_min(1)
     count = count.minimum((scores > 0).sum(1, keepdim=True).clamp_min(1))
-    unit = scores.sort(1, descending=True).values.gather(1, count - 1)
+    unit = scores.topk(int(count.max())).values.gather(1, count - 1)
     return (scores / unit.where(unit > 0, 1)).clamp(0, 1)

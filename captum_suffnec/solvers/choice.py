@@ -15,10 +15,11 @@ from captum_suffnec.solvers.exhaustive import Exhaustive
 from captum_suffnec.solvers.gradients import Gradients, probe_gradients
 from captum_suffnec.solvers.gumbel import Gumbel
 from captum_suffnec.solvers.subsets import count_subsets
-from captum_suffnec.solvers.tokens import MOST_TOKENS, TokenSearch
+from captum_suffnec.solvers.swap import MOST_FEATURES, Swap
 
 _BY_NAME: dict[str, Callable[[], Solver]] = {
     "gumbel": Gumbel,
+    "swap": Swap,
     "beam": Beam,
     "exhaustive": Exhaustive,
 }
@@ -27,6 +28,7 @@ _ACTIVATIONS, _ROWS = 2**30, 2**16
 # A set that costs more activations than this is worth a guide's time.
 _DEAR_SET = 2**19
 _ALWAYS_DISCRETE = 32  # features; below this a relaxation saves too little to be worth its misses
+_LONG_IDS = 64  # with no gradient, a beam is worth its passes up to here
 _CHEAP_BEAM = Beam(width=8, guided=False)
 
 
@@ -37,7 +39,7 @@ def read_solver(solver: Any) -> Solver | None:
     if isinstance(solver, str) and solver in ("auto", *_BY_NAME):
         return None if solver == "auto" else _BY_NAME[solver]()
     raise ValueError(
-        "solver must be 'auto', 'gumbel', 'beam', 'exhaustive' or an object such as "
+        "solver must be 'auto', 'gumbel', 'swap', 'beam', 'exhaustive' or an object such as "
         f"solvers.Gumbel(steps=200), got {solver!r}."
     )
 
@@ -59,12 +61,7 @@ def choose_solvers(
     """Split the examples among solvers. A choice depends on its own example's size alone."""
     counts = objective.allowed[examples].sum(1).tolist()
     gradients = cache(lambda: probe_gradients(game.plain, examples[:1], tuned=True))
-    on_tokens = game.plain is game and game.features.per_token and not game.features.smooth
-
-    def descent(n: int) -> Solver:
-        return TokenSearch(gumbel) if on_tokens and n <= MOST_TOKENS else gumbel
-
-    choose = cache(lambda n, most: _choose(game, objective, n, most, gradients) or descent(n))
+    choose = cache(lambda n, most: _choose(game, objective, n, most, gradients) or gumbel)
     groups: dict[Solver, list[int]] = {}
     for example, n, most in zip(
         examples.tolist(), counts, objective.size[examples].tolist(), strict=True
@@ -76,7 +73,7 @@ def choose_solvers(
 def _choose(
     game: Game, objective: Objective, n: int, most: int, gradients: Callable[[], Gradients]
 ) -> Solver | None:
-    """Return a discrete solver, or None where gradients serve better."""
+    """Return a discrete solver, or None where a soft mask serves better."""
     rows = game.n_draws * game.rows_per_draw
     cost = game.profile.row_cost * rows
     affordable = 0 if game.expensive else min(_ROWS // rows, _ACTIVATIONS // cost)
@@ -93,4 +90,14 @@ def _choose(
     if small and not game.features.smooth:
         return beam
     found = gradients()
+    if _on_tokens(game) and (found.path is not None or (cost > _DEAR_SET and n > _LONG_IDS)):
+        return Swap()
     return beam if found.path is None or (found.flat and n <= beam.max_features) else None
+
+
+def _on_tokens(game: Game) -> bool:
+    """A blend of two tokens is no token, so a soft mask misleads there."""
+    features = game.features
+    embedded = features.per_token and game.inputs[0].dim() == 3
+    tokens = embedded or not any(x.is_floating_point() for x in game.inputs)
+    return game.plain is game and tokens and not features.smooth and features.count <= MOST_FEATURES

@@ -101,7 +101,8 @@ class Adam:
         first, second = ((1 - beta) / (1 - beta ** (clock + 1.0)) for beta in self._betas)
         self._mean.lerp_(gradient, first.to(gradient))
         self._square.lerp_(gradient.square(), second.to(gradient))
-        self._parameters.addcdiv_(self._mean * rate, self._square.sqrt() + self._epsilon, value=-1)
+        size = self._square.sqrt().add_(self._epsilon)
+        self._parameters.addcdiv_(self._mean * rate, size, value=-1)
 
 
 class LogisticNoise:

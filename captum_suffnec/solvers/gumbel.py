@@ -21,6 +21,8 @@ from captum_suffnec.solvers.prefixes import best_prefix, smallest_prefix
 from captum_suffnec.solvers.relaxed import Task
 from captum_suffnec.solvers.starts import better_of, cut_ranking
 
+_FEATURES_IN_CACHE = 2**19  # a step's own arithmetic slows down once its masks outgrow a CPU's
+
 
 @dataclass(frozen=True, kw_only=True)
 class _GradientSolver(Solver):
@@ -59,8 +61,10 @@ class _GradientSolver(Solver):
         game, solution, done = task.game, Solution.blank(len(task.examples), task.game), 0
 
         def next_group() -> Solution:
-            left = task.examples[done:]
-            n_groups = math.ceil(len(left) / max(1, game.rows_per_pass // self._rows(task)))
+            left, together = task.examples[done:], game.rows_per_pass // self._rows(task)
+            if left.device.type == "cpu":
+                together = min(together, _FEATURES_IN_CACHE // game.features.count)
+            n_groups = math.ceil(len(left) / max(1, together))
             return self._solve(replace(task, examples=left.chunk(n_groups)[0]), path, advance)
 
         while done < len(task.examples):

@@ -58,12 +58,18 @@ def best_prefix(
     winner, best = gaps.argmin(1), options[0]
     for index, option in enumerate(options):
         best = option.where(winner == index, best)
-    # Where the gap is nil, whatever else fills the budget does nothing.
-    solved = gaps[:, 0] <= game.rounding()[examples]
+    return without_idle(game, objective, best, gaps[:, 0], examples)
+
+
+def without_idle(
+    game: Game, objective: Objective, found: Solution, gaps: Tensor, examples: Tensor
+) -> Solution:
+    """Where the gap is nil, drop the last features, which only fill the budget."""
+    solved = gaps <= game.rounding()[examples]
     if solved.any():
-        exact, part = replace(objective, tolerance=game.rounding()), best.at(solved)
-        best.size[solved] = _bisect(game, exact, part, most[solved], examples[solved])[1]
-    return best
+        exact, part = replace(objective, tolerance=game.rounding()), found.at(solved)
+        found.size[solved] = _bisect(game, exact, part, part.size, examples[solved])[1]
+    return found
 
 
 def smallest_prefix(

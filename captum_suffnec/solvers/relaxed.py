@@ -93,17 +93,19 @@ class CutAtArea(torch.autograd.Function):
         ordered = torch.from_numpy(np.sort(logits.detach().numpy())) if on_cpu else logits.sort()[0]
         below = logits.shape[1] - area.round().long()
         sides = torch.cat([below - 1, below], 1).clamp(0, logits.shape[1] - 1)
-        soft = (logits - ordered.gather(1, sides).mean(1, keepdim=True)).sigmoid()
+        soft = (logits - ordered.gather(1, sides).mean(1, keepdim=True)).sigmoid_()
         ctx.save_for_backward(soft)
-        return soft.lerp(soft.round(), hard)
+        rounded = soft.round()
+        return torch.lerp(soft, rounded, hard, out=rounded)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         # The cut moves to hold the area, so features compete: only above-average ones rise.
         (soft,) = ctx.saved_tensors
-        slope = soft * (1 - soft)
-        mean = (gradient * slope).sum(1, keepdim=True) / slope.sum(1, keepdim=True).clamp_min(1e-30)
-        return (gradient - mean) * slope, None, None
+        slope = (1 - soft).mul_(soft)
+        pull = gradient * slope
+        mean = pull.sum(1, keepdim=True) / slope.sum(1, keepdim=True).clamp_min(1e-30)
+        return torch.sub(gradient, mean, out=pull).mul_(slope), None, None
 
 
 def _log_mean_sigmoid(log_odds: Tensor) -> Tensor:
