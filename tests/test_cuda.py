@@ -93,6 +93,18 @@ def test_lstm_in_eval_mode():
     assert torch.backends.cudnn.enabled
 
 
+@pytest.mark.parametrize("cut", [{"size": 12}, {}])
+def test_swap_search_reports_plain_gaps_for_a_large_model(cut):
+    layers = seeded(lambda: nn.Sequential(nn.Linear(120, 10_000), nn.Tanh(), nn.Linear(10_000, 1)))
+    model, x = layers.cuda(), randn(3, 120).cuda()
+    result = UnifiedMask(model).explain(x, solver="swap", **cut)
+    gaps = plain_gaps(lambda rows: model(rows)[:, 0], x, result.mask)
+    torch.testing.assert_close(
+        (result.sufficiency_gap, result.necessity_gap), gaps, atol=1e-4, rtol=0.02
+    )
+    assert (result.size <= 12).all()
+
+
 @each([*GUMBEL_SEARCHES, DEFAULT_NETWORK, REFINED])
 def test_every_gradient_method_passes_back_through_an_lstm(entry):
     lstm, x = seeded(lambda: nn.LSTM(3, 8, batch_first=True)).cuda(), randn(2, 20, 3).cuda()

@@ -211,6 +211,31 @@ def passes_seen(model, x, **options):
     return seen, SufficientMask(watched).explain(x, target=0, size=0.2, **options)
 
 
+@every_entry
+def test_the_callers_autocast_reaches_every_pass_and_nothing_else(entry):
+    function, images, evidence = planted_image()
+    seen = set()
+
+    def model(rows):
+        seen.add(torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"))
+        return function(rows)
+
+    with torch.autocast("cpu", torch.float16):
+        readings = entry(model, images, evidence)
+        assert torch.is_autocast_enabled("cpu")
+    check(readings, function, images, evidence)
+    assert seen == {torch.float16}
+
+
+@pytest.mark.parametrize("cls", [SufficientMask, UnifiedMask])
+def test_a_large_image_under_the_callers_autocast(cls):
+    model, x = convnet(), randn(1, 3, 128, 128)
+    with torch.autocast("cpu"):
+        result = cls(model).explain(x, target=0, size=0.2, solver=solvers.Gumbel(steps=5))
+        sufficiency, _ = plain_gaps(lambda rows: model(rows)[:, 0].float(), x, result.mask)
+    torch.testing.assert_close(result.sufficiency_gap, sufficiency, atol=1e-3, rtol=0)
+
+
 @pytest.mark.usefixtures("bfloat16_hardware")
 def test_only_the_search_takes_the_fast_path():
     model, x = convnet(256), randn(1, 3, 12, 12)

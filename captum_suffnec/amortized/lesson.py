@@ -94,7 +94,7 @@ class Lesson:
             return gradient
         own = scores[examples].detach().requires_grad_()
         task = Task(game, Objective(self.recipe.alpha, game.removable, self.size), examples)
-        with self.path.searching(examples.device):
+        with self.path.searching():
             form = self.recipe.penalties
             loss = self._by_area(task, own) if form is None else self._by_penalty(task, own, form)
             check_finite(loss, examples, "of a training batch, with features partly removed")

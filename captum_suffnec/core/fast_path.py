@@ -31,21 +31,15 @@ class FastPath:
         """The context for one forward pass."""
         return torch.autocast(device.type, torch.bfloat16) if self.bfloat16 else nullcontext()
 
-    def holding_casts(self, device: torch.device) -> AbstractContextManager[object]:
-        """Autocast drops its cast weights when the outermost context ends, so hold one open."""
-        if not self.bfloat16:
-            return nullcontext()
-        return torch.autocast(device.type, enabled=torch.is_autocast_enabled(device.type))
-
     @contextmanager
-    def searching(self, device: torch.device) -> Iterator[None]:
+    def searching(self) -> Iterator[None]:
         """The context for a whole search: gradients on, and kernels that repeat exactly."""
         cudnn = torch.backends.cudnn
         before = cudnn.enabled, cudnn.deterministic, cudnn.benchmark
         try:
             cudnn.enabled, cudnn.deterministic = cudnn.enabled and self.cudnn, True
             cudnn.benchmark = False
-            with self.holding_casts(device), torch.enable_grad():
+            with torch.enable_grad():
                 yield
         finally:
             cudnn.enabled, cudnn.deterministic, cudnn.benchmark = before

@@ -63,7 +63,7 @@ def from_layer(model: Model, layer: nn.Module, inputs: Tensors) -> Model:
         with layer.register_forward_hook(_replace_with(hidden)):
             return model.forward_func(*args)
 
-    return Model(forward, (*inputs, *model.extra_args), model.counts)
+    return Model(forward, (*inputs, *model.extra_args), model.counts, model.precision)
 
 
 def _replace_with(hidden: Tensor) -> Callable[..., Any]:

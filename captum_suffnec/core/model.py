@@ -1,7 +1,7 @@
 """The one place that calls the user's model."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from captum_suffnec.core.arguments import Tensors
 
 T = TypeVar("T")
+Precision = Callable[[], AbstractContextManager[object]]
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,16 @@ class Model:
     """A forward function with its extra arguments, and a count of the rows it was given."""
 
     def __init__(
-        self, forward_func: Callable[..., Any], extra_args: tuple[Any, ...], counts: Tensor
+        self,
+        forward_func: Callable[..., Any],
+        extra_args: tuple[Any, ...],
+        counts: Tensor,
+        precision: Precision = nullcontext,
     ) -> None:
         self.forward_func = forward_func
         self.extra_args = extra_args
         self.counts = counts
+        self.precision = precision
         self.epsilon = 0.0  # of the output's type, known after the first call
         self.rows_per_pass = 1  # until a row's cost is known
         self._last_rows = 1
@@ -42,7 +48,8 @@ class Model:
         extra = [self._for_rows(arg, examples, repeats) for arg in self.extra_args]
         # A tensor, so that a replayed CUDA graph counts too.
         self.counts.index_add_(0, examples, torch.full_like(examples, repeats))
-        output = _as_tensor(self.forward_func(*rows, *extra))
+        with self.precision():
+            output = _as_tensor(self.forward_func(*rows, *extra))
         if n_rows == 1 and output.shape[:1] != (1,):  # the model ends in .squeeze()
             output = output.unsqueeze(0)
         if output.shape[:1] != (n_rows,):
@@ -135,6 +142,18 @@ def borrowed(forward_func: Any, device: torch.device) -> Iterator[None]:
                 root.train(modes[0][1])  # undoes whatever an overridden train() did
                 for module, mode in modes:
                     module.training = mode
+
+
+@contextmanager
+def outside_autocast(device: torch.device) -> Iterator[Precision]:
+    """Keep the caller's autocast from our own arithmetic, and yield it for the model's passes.
+
+    Autocast drops its cast weights when the outermost context ends, so this also keeps them.
+    """
+    inside = partial(torch.autocast, device.type, torch.get_autocast_dtype(device.type))
+    precision = inside if torch.is_autocast_enabled(device.type) else nullcontext
+    with torch.autocast(device.type, enabled=False):
+        yield precision
 
 
 def owner_of(forward_func: Any) -> nn.Module | None:

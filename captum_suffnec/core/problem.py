@@ -15,7 +15,7 @@ from captum_suffnec.core.finite import check_finite
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.inspection import check_stable, profile_row
 from captum_suffnec.core.layer import dense_outputs, from_layer, layer_output
-from captum_suffnec.core.model import Model, borrowed, format_extra_args
+from captum_suffnec.core.model import Model, borrowed, format_extra_args, outside_autocast
 from captum_suffnec.core.readout import Activation, Readout
 from captum_suffnec.core.removal import Fill, Removal, format_fills
 
@@ -55,9 +55,10 @@ def open_game(
         torch.no_grad(),
         borrowed(forward_func, device),
         dense_outputs(layer),
+        outside_autocast(device) as precision,
     ):
         counts = torch.zeros(len(tensors[0]), dtype=torch.long, device=device)
-        model = Model(forward_func, format_extra_args(additional_forward_args), counts)
+        model = Model(forward_func, format_extra_args(additional_forward_args), counts, precision)
         readout = Readout(activation, target, len(counts), device)
         if layer is None:
             dims = format_dims(shared_dims, smooth_dims, tensors, per_token)

@@ -85,7 +85,7 @@ def descend(
             relaxation.update(gradient.nan_to_num(0, 0, 0), predictions)
             relaxation.clock.add_(1)
 
-    with path.searching(examples.device):
+    with path.searching():
         repeat_step(step, relaxation.steps, examples.device, graph, tick)
     check_finite(poison, examples, "with features partly removed; use solver='beam'")
 

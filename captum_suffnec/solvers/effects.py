@@ -31,9 +31,9 @@ class Effects:
     """
 
     def __init__(self, task: Task, path: FastPath | None) -> None:
-        self.task, self.path, self._has_gradients = task, path or FastPath(), path is not None
+        self.task, self._path, self._has_gradients = task, path or FastPath(), path is not None
         game, examples, sides = task.game, task.examples, task.objective.sides
-        self._fast = replace(game, path=self.path)
+        self._fast = replace(game, path=self._path)
         self._signed, self._odds = is_signed(game), is_signed(game) and game.is_probability
         self._scale = game.scale[examples].view(-1, 1, 1)
         self._goals = self._values(side_goals(game, examples, sides), examples).unsqueeze(1)
@@ -110,7 +110,7 @@ class Effects:
 
     def _gradient(self, keep: Tensor, examples: Tensor, draws: Tensor) -> Tensor:
         keep = keep.detach().requires_grad_()
-        with self.path.searching(keep.device):
-            soft = self.task.game.relaxed(keep, examples, draws, self.path, self._odds).mean(2)
+        with self._path.searching():
+            soft = self.task.game.relaxed(keep, examples, draws, self._path, self._odds).mean(2)
             values = soft if self._signed else self._values(soft, examples)
             return torch.autograd.grad(values.sum(), keep)[0]

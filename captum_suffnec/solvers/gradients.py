@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
 from captum_suffnec.core.fast_path import FastPath, candidate_paths
 from captum_suffnec.core.game import Game
+from captum_suffnec.core.model import Model
 
 # A fast path may move f(x) by this share of rho(f(x), f_empty).
 _DRIFT = 0.05
@@ -22,8 +24,18 @@ class Gradients:
     flat: bool = False  # the gradient exists, but was zero wherever it was tried
 
 
+_PROBED: WeakKeyDictionary[Model, dict[tuple[int, bool], Gradients]] = WeakKeyDictionary()
+
+
 def probe_gradients(game: Game, example: Tensor, tuned: bool) -> Gradients:
-    """Try each candidate path on one example, with a real backward pass."""
+    """Try each candidate path on one example, with a real backward pass, once for a model."""
+    known, key = _PROBED.setdefault(game.model, {}), (int(example), tuned)
+    if key not in known:
+        known[key] = _probe(game, example, tuned)
+    return known[key]
+
+
+def _probe(game: Game, example: Tensor, tuned: bool) -> Gradients:
     for removal in game.removals:
         free = removal.inputs.numel() and (removal.fixed is None or not removal.fixed.all())
         if free and not removal.inputs.is_floating_point():
@@ -45,7 +57,7 @@ def probe_gradients(game: Game, example: Tensor, tuned: bool) -> Gradients:
 def _try(game: Game, example: Tensor, path: FastPath) -> tuple[Tensor, bool]:
     levels = torch.tensor([1.0, 0.5], dtype=torch.float32, device=example.device)
     keep = levels.view(1, -1, 1).repeat(1, 1, game.features.count).requires_grad_()
-    with path.searching(example.device):
+    with path.searching():
         values = game.relaxed(keep, example, example.new_zeros(1), path, log_odds=False)[0, :, 0]
         gaps = game.distance(values, game.empty[example])
         if not gaps.requires_grad:

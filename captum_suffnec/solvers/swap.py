@@ -66,11 +66,10 @@ class Swap(Solver):
         sized = objective.tolerance is None
         rounds = self.rounds if sized else self.rounds * 3 // 2
         search = (LeastGap if sized else Smallest)(effects, rounds)
-        with effects.path.holding_casts(examples.device):
-            for turn in range(rounds):
-                if search.going.any():
-                    search.play(turn)
-                advance(len(examples) / rounds)
+        for turn in range(rounds):
+            if search.going.any():
+                search.play(turn)
+            advance(len(examples) / rounds)
         found = search.result()
         if objective.start is None:
             return found

@@ -67,10 +67,11 @@ class Scorer:
         shared = {name: self.problem[name] for name in _OWN_OPTIONS if name in self.problem}
         shared |= {"size": self.size, "seed": self.seed}
         with self.game(batch) as game:
-            entries = {
-                name: self._entry(game, batch, method.attempt(batch, shared, self.seed))
-                for name, method in self.methods.items()
-            }
+            entries = {}
+            for name, method in self.methods.items():
+                with game.model.precision():
+                    attempt = method.attempt(batch, shared, self.seed)
+                entries[name] = self._entry(game, batch, attempt)
         return {"index": batch.index, "start": batch.start, "methods": entries}
 
     def _entry(self, game: Game, batch: Batch, attempt: Attempt) -> Record:
