@@ -6,6 +6,7 @@ from pathlib import Path
 import captum_suffnec
 
 LAYERS = [
+    {"checks", "modes"},
     {"references"},
     {"core"},
     {"solvers", "visualization"},

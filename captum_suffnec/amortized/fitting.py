@@ -16,7 +16,8 @@ from captum_suffnec.amortized.layout import Layout
 from captum_suffnec.amortized.lesson import Recipe
 from captum_suffnec.amortized.networks import default_network
 from captum_suffnec.amortized.training import Plan, Training
-from captum_suffnec.core.arguments import check_count, format_inputs
+from captum_suffnec.checks import check_count
+from captum_suffnec.core.arguments import format_inputs
 from captum_suffnec.core.batching import PER_EXAMPLE, on_model_device
 from captum_suffnec.core.fast_path import FastPath
 from captum_suffnec.core.fingerprints import fingerprint, modules_of, weights_of

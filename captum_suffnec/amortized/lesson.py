@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from captum_suffnec.core.arguments import check_weight
+from captum_suffnec.checks import check_weight
 from captum_suffnec.core.fast_path import FastPath
 from captum_suffnec.core.finite import check_finite
 from captum_suffnec.core.game import Game

@@ -27,7 +27,7 @@ from captum_suffnec.amortized.lesson import (
     standardised,
 )
 from captum_suffnec.amortized.proposal import Proposal, network_scores
-from captum_suffnec.core.arguments import check_count, check_weight
+from captum_suffnec.checks import check_count, check_weight
 from captum_suffnec.core.fast_path import FastPath
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import Constraint

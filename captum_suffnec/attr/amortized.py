@@ -16,7 +16,8 @@ from captum_suffnec.amortized.lesson import Recipe
 from captum_suffnec.amortized.networks import default_network
 from captum_suffnec.amortized.proposal import Proposal
 from captum_suffnec.attr.base import SetAttribution
-from captum_suffnec.core.arguments import TensorOrTuple, check_count, format_inputs
+from captum_suffnec.checks import check_count
+from captum_suffnec.core.arguments import TensorOrTuple, format_inputs
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.model import borrowed

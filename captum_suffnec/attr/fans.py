@@ -8,7 +8,8 @@ import torch
 
 from captum_suffnec.attr.base import SetAttribution, warn_about
 from captum_suffnec.attr.results import read_names, to_explanation
-from captum_suffnec.core.arguments import TensorOrTuple, check_count
+from captum_suffnec.checks import check_count
+from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.objective import DEFAULT_SIZE, Constraint
 from captum_suffnec.core.problem import open_game

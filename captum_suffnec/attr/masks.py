@@ -8,7 +8,8 @@ from torch import nn
 
 from captum_suffnec.attr.base import SetAttribution
 from captum_suffnec.attr.call import Call
-from captum_suffnec.core.arguments import TensorOrTuple, check_count
+from captum_suffnec.checks import check_count
+from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.objective import check_alpha

@@ -1,7 +1,5 @@
 """Checking Captum-style arguments and bringing them into one form."""
 
-import math
-from numbers import Integral
 from typing import Any
 
 import torch
@@ -95,16 +93,3 @@ def cast_like(values: Tensor, x: Tensor, name: str) -> Tensor:
 def rows_of(values: Tensor, examples: Tensor | None) -> Tensor:
     """Select examples from a tensor whose batch dimension may be a broadcast 1."""
     return values if len(values) == 1 or examples is None else values[examples]
-
-
-def check_count(value: Any, name: str, least: int = 1) -> None:
-    """Require an integer of at least ``least``."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be an integer of {least} or more, got {value!r}.")
-
-
-def check_weight(value: float, name: str, may_be_zero: bool = True) -> None:
-    """Require a finite number above 0, or perhaps at it."""
-    if not (0 < value < math.inf or (may_be_zero and value == 0)):
-        least = "0 or more" if may_be_zero else "above 0"
-        raise ValueError(f"{name} must be a finite number, {least}, got {value!r}.")

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from captum_suffnec.core.arguments import Tensors
+from captum_suffnec.modes import evaluating
 
 T = TypeVar("T")
 Precision = Callable[[], AbstractContextManager[object]]
@@ -129,19 +130,9 @@ def _as_tensor(output: Any) -> Tensor:
 @contextmanager
 def borrowed(forward_func: Any, device: torch.device) -> Iterator[None]:
     """Put the model in eval mode; then restore its modes and the global random state."""
-    root = owner_of(forward_func)
-    modes = [] if root is None else [(module, module.training) for module in root.modules()]
-    training = root is not None and any(mode for _, mode in modes)
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        try:
-            if root is not None and training:
-                root.eval()
-            yield
-        finally:
-            if root is not None and training:
-                root.train(modes[0][1])  # undoes whatever an overridden train() did
-                for module, mode in modes:
-                    module.training = mode
+    devices = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices), evaluating(owner_of(forward_func)):
+        yield
 
 
 @contextmanager

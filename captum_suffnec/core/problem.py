@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from captum_suffnec.core.arguments import Tensors, check_count, format_inputs
+from captum_suffnec.checks import check_count
+from captum_suffnec.core.arguments import Tensors, format_inputs
 from captum_suffnec.core.distance import Distance, DistanceFunction
 from captum_suffnec.core.features import Features, format_dims, format_whole_numbers
 from captum_suffnec.core.finite import check_finite

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.arguments import check_count, rows_of
+from captum_suffnec.checks import check_count
+from captum_suffnec.core.arguments import rows_of
 from captum_suffnec.core.game import Game
 from captum_suffnec.fans.pool import Part
 from captum_suffnec.fans.score import FANSScore, probabilities

@@ -1,12 +1,12 @@
 """Removal by a diffusion model's samples, conditional on the kept pixels."""
 
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from captum_suffnec.checks import check_count
 from captum_suffnec.references.base import SampledReference
 from captum_suffnec.references.diffusion.denoiser import Denoiser
 from captum_suffnec.references.diffusion.pipelines import read_pipeline
@@ -50,8 +50,10 @@ class Inpainting(SampledReference):
         steps: int = 8,
         batch_size: int | None = None,
     ) -> None:
-        self.steps = _count(steps, "steps", least=2)
-        self._batch_size = None if batch_size is None else _count(batch_size, "batch_size", least=1)
+        check_count(steps, "steps", least=2)
+        if batch_size is not None:
+            check_count(batch_size, "batch_size")
+        self.steps, self._batch_size = int(steps), batch_size and int(batch_size)
         self.denoiser = Denoiser(read_pipeline(pipeline))
         self.values = ValueRange(value_range, mean, std, self.denoiser.shape[0])
         self._made: tuple[Any, SampleStore] | None = None
@@ -84,9 +86,3 @@ class Inpainting(SampledReference):
                 f"has shape {tuple(inputs.shape[1:])}. Pass inputs of the pipeline's shape, and "
                 "resize or permute them inside forward_func."
             )
-
-
-def _count(value: Any, name: str, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be an integer of {least} or more, got {value!r}.")
-    return int(value)

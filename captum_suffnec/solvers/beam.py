@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.arguments import check_count
+from captum_suffnec.checks import check_count
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import Objective, side_goals, weighted_sides
 from captum_suffnec.core.ranking import rank_features

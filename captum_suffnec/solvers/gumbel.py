@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from captum_suffnec.core.arguments import check_count, check_weight
+from captum_suffnec.checks import check_count, check_weight
 from captum_suffnec.core.fast_path import FastPath
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import Objective

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.arguments import check_count, check_weight
+from captum_suffnec.checks import check_count, check_weight
 from captum_suffnec.core.features import Grid
 from captum_suffnec.solvers.base import Solution
 from captum_suffnec.solvers.descent import Adam, Draft, LogisticNoise, Relaxation

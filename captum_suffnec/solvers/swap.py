@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.arguments import check_count
+from captum_suffnec.checks import check_count
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import Objective
 from captum_suffnec.solvers.base import Advance, Solution, Solver

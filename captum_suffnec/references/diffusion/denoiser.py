@@ -1,13 +1,12 @@
 """A pipeline as one function: a noisy image in, the expected clean image out."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from captum_suffnec.modes import evaluating
 from captum_suffnec.references.diffusion.pipelines import prediction_type
 
 _LEAST_NOISE = 0.05
@@ -61,7 +60,7 @@ class Denoiser:
     def __call__(self, noisy: Tensor, t: int) -> Tensor:
         sigma = float(self.sigmas[t])
         scale = 1 / math.sqrt(1 + sigma**2)
-        with self._borrowed():
+        with evaluating(self.unet):
             given = (noisy * scale).to(self._weight.dtype)
             output = self.unet(given, torch.tensor(t, device=self.device)).sample
         output = output[:, : self.shape[0]].float()
@@ -70,13 +69,3 @@ class Denoiser:
         if self.prediction == "v_prediction":
             return scale * (scale * noisy - sigma * output)
         return output
-
-    @contextmanager
-    def _borrowed(self) -> Iterator[None]:
-        modes = [(module, module.training) for module in self.unet.modules()]
-        try:
-            self.unet.eval()
-            yield
-        finally:
-            for module, mode in modes:
-                module.training = mode
