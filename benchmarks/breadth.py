@@ -75,24 +75,23 @@ class Run:
         )
         return result
 
-    def explain(self, method, **cut):
-        label = type(method).__name__ + ("" if cut else ", no size")
+    def search(self, cls, **cut):
+        label = cls.__name__ + ("" if cut else ", no size")
+        method = cls(self.model, **self.constructing)
         return self.measured(label, partial(method.explain, self.x, **self.problem, **cut))
 
-    def search(self, cls, **cut):
-        return self.explain(cls(self.model, **self.constructing), **cut)
-
     def other_classes(self):
-        """Return the amortized result. With no training data, a token fit gives only its cost."""
+        """Return the amortized result. With no training data, only its cost means anything."""
         for cls in (SufficientMask, NecessaryMask, FANSAttribution):
             self.search(cls, size=SIZE)
         case = self.case
         method = AmortizedMask(self.model, activation=case.activation, layer=case.layer)
-        fit = {"data": case.training, "steps": FIT_STEPS}
+        fit, problem = {"data": case.training, "steps": FIT_STEPS}, self.problem
         if case.training is None:
-            fit = {"data": case.x[:4], "steps": 1, "batch_size": 2}
+            problem = problem | {"target": int(case.target[0])}
+            fit = {"data": case.x[:4], "steps": 1, "batch_size": 2, "target": problem["target"]}
         method.fit(**fit, show_progress=False, **case.problem)
-        return self.explain(method, size=SIZE)
+        return self.measured("AmortizedMask", partial(method.explain, self.x, size=SIZE, **problem))
 
     def metrics(self, scores):
         for label, metric in METRICS.items():

@@ -73,6 +73,15 @@ def test_a_text_gets_the_same_set_alone_and_padded_in_a_batch(cut):
     assert chosen(alone.mask) == chosen(together.mask)
 
 
+def test_evidence_that_is_spread_over_most_features_is_still_trimmed():
+    weights = randn(600).abs()
+    fewest = (weights.sort(descending=True).values.cumsum(0) < 0.9 * weights.sum()).sum() + 1
+    result = SufficientMask(lambda x: x @ weights).explain(
+        torch.ones(1, 600), solver=solvers.Swap(rounds=1)
+    )
+    assert fewest <= result.size <= 1.05 * fewest
+
+
 def test_a_vector_output_and_a_sampled_reference():
     def model(x):
         return torch.stack([x[:, 3] + x[:, 40], x[:, 77]], 1) + 0.001 * x.sum(1, keepdim=True)

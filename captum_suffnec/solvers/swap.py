@@ -12,6 +12,7 @@ from captum_suffnec.core.objective import Objective
 from captum_suffnec.solvers.base import Advance, Solution, Solver
 from captum_suffnec.solvers.effects import Effects
 from captum_suffnec.solvers.gradients import probe_gradients
+from captum_suffnec.solvers.gumbel import Gumbel
 from captum_suffnec.solvers.local_search import LeastGap, Smallest
 from captum_suffnec.solvers.relaxed import Task
 from captum_suffnec.solvers.starts import better_of, cut_ranking
@@ -59,7 +60,18 @@ class Swap(Solver):
             for group in places.split(max(1, together // game.features.count)):
                 effects = Effects(Task(game, objective, examples[group]), path)
                 solution.put(group, self._run(effects, lambda n: advance(n / len(objectives))))
+            if path is not None and objective.tolerance is not None:
+                self._retry_large(Task(game, objective, examples), solution)
         return solutions
+
+    def _retry_large(self, task: Task, found: Solution) -> None:
+        """Where evidence is spread over most features, a few swaps a round may not reach it."""
+        game, objective = task.game, task.objective
+        large = 2 * found.size > objective.size[task.examples]
+        if large.any():
+            examples = task.examples[large]
+            (soft,) = Gumbel(tuned=self.tuned).solve(game, [objective], examples, lambda _: None)
+            found.put(large, better_of(game, objective, found.at(large), soft, examples))
 
     def _run(self, effects: Effects, advance: Advance) -> Solution:
         game, objective, examples = effects.task.game, effects.task.objective, effects.task.examples
