@@ -89,7 +89,7 @@ class Run:
         fit, problem = {"data": case.training, "steps": FIT_STEPS}, self.problem
         if case.training is None:
             problem = problem | {"target": int(case.target[0])}
-            fit = {"data": case.x[:4], "steps": 1, "batch_size": 2, "target": problem["target"]}
+            fit = {"data": case.x[[0, 0]], "steps": 1, "batch_size": 2, "target": problem["target"]}
         method.fit(**fit, show_progress=False, **case.problem)
         return self.measured("AmortizedMask", partial(method.explain, self.x, size=SIZE, **problem))
 
