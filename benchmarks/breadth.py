@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from breadth_cases import CASES
 from breadth_peers import captum_scores
-from common import print_table
+from common import print_table, timed
 from passes import Recorded, with_peak_memory
 
 from captum_suffnec import (
@@ -24,6 +24,7 @@ from captum_suffnec import (
 SIZE, BATCH = 0.1, 64
 MOST_DISCRETE = 32  # tokens; longer texts are searched at the embedding layer
 FIT_STEPS = 500
+SHORT = 1  # seconds
 METRICS = {
     "sufficiency_gap": metrics.sufficiency_gap,
     "necessity_gap": metrics.necessity_gap,
@@ -57,9 +58,9 @@ class Run:
     def measured(self, label, call):
         self.model.forget()
         result, seconds, megabytes = with_peak_memory(call, self.x.device)
-        if seconds < 1:  # so short a call is timed again, warm
+        if seconds < SHORT:  # timed again, warm like its bare passes: a peak needs a trimmed heap
             self.model.forget()
-            result, seconds, _ = with_peak_memory(call, self.x.device)
+            result, seconds = timed(call)
         passes, bare = self.model.counts.total(), self.model.bare_seconds()
         self.costs.append(
             {

@@ -7,6 +7,7 @@ from entries import EVIDENCE, FANS_QUERIES, METRICS, check, each, planted, plant
 from toys import brute_force, convnet, mlp, needs_both, plain_gaps, randn
 
 from captum_suffnec import UnifiedMask, metrics
+from captum_suffnec.core.ranking import rank_features
 
 POWERS = 2.0 ** torch.arange(6)
 
@@ -31,6 +32,18 @@ def removed_features(scores, **options):
 )
 def test_how_scores_are_cut(options, expected):
     assert removed_features(torch.tensor([1.0, -9, 4, 0, 3, 0.5]), **options) == expected
+
+
+@pytest.mark.parametrize("levels", [1, 7, 10**6])
+def test_a_long_ranking_settles_ties_as_a_short_one_does(levels):
+    scores, allowed = (randn(3, 5000) * levels).round(), randn(3, 5000, seed=1) > -1
+    allowed[:, 900:] = False
+    long, short = (
+        rank_features(scores[:, :n], allowed[:, :n], torch.Generator().manual_seed(0))
+        for n in (5000, 900)
+    )
+    assert torch.equal(long[allowed], short[allowed[:, :900]])
+    assert torch.equal(long.sort().values, torch.arange(5000).expand(3, -1))
 
 
 def test_negative_scores_are_ranked_and_ties_ignore_position():

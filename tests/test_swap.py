@@ -82,6 +82,14 @@ def test_evidence_that_is_spread_over_most_features_is_still_trimmed():
     assert fewest <= result.size <= 1.05 * fewest
 
 
+def test_features_are_flipped_where_the_gradient_is_nil():
+    def model(x):
+        return x[:, 5::100].round().sum(1)
+
+    result = NecessaryMask(model).explain(torch.ones(1, 500), solver=solvers.Swap(rounds=2))
+    assert chosen(result.mask) == set(range(5, 500, 100))
+
+
 def test_a_vector_output_and_a_sampled_reference():
     def model(x):
         return torch.stack([x[:, 3] + x[:, 40], x[:, 77]], 1) + 0.001 * x.sum(1, keepdim=True)

@@ -106,7 +106,7 @@ class Part:
     def distances(self, sets: Tensor, examples: Tensor) -> Tensor:
         """``(E, M, 2, n)``: each sample's 2-norm distance from the input, on each side."""
         sides = self._elements(sets, examples)
-        squares = [sides @ offsets.square().mT for offsets in self._offsets(examples)]
+        squares = [sides @ offsets.square_().mT for offsets in self._offsets(examples)]
         return torch.cat(squares, 2).sqrt().unflatten(1, (-1, 2))
 
     def scott(self, sets: Tensor, examples: Tensor) -> tuple[Tensor, Tensor]:
@@ -138,8 +138,8 @@ class Part:
             for source in self.sources:
                 x = source.inputs[examples].unsqueeze(1)
                 offset = source.rows(examples, slots).to(self.weights) - x.to(self.weights)
-                parts.append(offset.reshape(*offset.shape[:2], x[0].numel()).nan_to_num(0))
-            yield torch.cat(parts, 2)
+                parts.append(offset.reshape(*offset.shape[:2], x[0].numel()).nan_to_num_(0))
+            yield parts[0] if len(parts) == 1 else torch.cat(parts, 2)
 
     @property
     def n_elements(self) -> int:

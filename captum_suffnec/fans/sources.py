@@ -49,16 +49,18 @@ class NoisyCopies(Source):
             raise ValueError(f"noise must be a number of 0 or more, got {noise!r}.")
         x = self.inputs
         normal = torch.randn(count, *x.shape[1:], generator=generator, dtype=torch.float32)
-        swaps = torch.special.ndtr(normal) < (_SWAP_CHANCE if noise is None else float(noise))
-        self._swaps = swaps.to(x.device)
         self._noise = normal.to(x.device) * (_NOISE if noise is None else float(noise))
         flags = ((x == 0) | (x == 1)).reshape(len(x), math.prod(x.shape[1:])).all(1)
         self._discrete = (flags | (not x.is_floating_point())).view(-1, *[1] * x.dim())
         self._any_discrete = bool(self._discrete.any())
-        if self._any_discrete and noise is not None and float(noise) >= 1:
+        if not self._any_discrete:
+            return
+        chance = _SWAP_CHANCE if noise is None else float(noise)
+        if chance >= 1:
             raise ValueError(
                 "noise is a chance of a swap for integer or binary inputs: keep it below 1."
             )
+        self._swaps = (torch.special.ndtr(normal) < chance).to(x.device)
 
     def _others(self, x: Tensor, examples: Tensor, slots: Tensor) -> Tensor:
         noisy = x.addcmul(self.scale[examples].unsqueeze(1), self._noise[slots]).to(x.dtype)

@@ -90,7 +90,7 @@ def _choose(
     if small and not game.features.smooth:
         return beam
     found = gradients()
-    if _on_tokens(game) and (found.path is not None or (cost > _DEAR_SET and n > _LONG_IDS)):
+    if _on_tokens(game) and (found.informative or (cost > _DEAR_SET and n > _LONG_IDS)):
         return Swap()
     return beam if found.path is None or (found.flat and n <= beam.max_features) else None
 

@@ -23,6 +23,10 @@ class Gradients:
     obstacle: str = ""
     flat: bool = False  # the gradient exists, but was zero wherever it was tried
 
+    @property
+    def informative(self) -> bool:
+        return self.path is not None and not self.flat
+
 
 _PROBED: WeakKeyDictionary[Model, dict[tuple[int, bool], Gradients]] = WeakKeyDictionary()
 

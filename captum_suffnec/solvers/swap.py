@@ -52,7 +52,8 @@ class Swap(Solver):
                 f"solver='swap' takes up to {MOST_FEATURES:,} features, and there are "
                 f"{game.features.count:,}. Group them with feature_mask, or use solver='gumbel'."
             )
-        path = probe_gradients(game.plain, examples[:1], self.tuned).path
+        gradients = probe_gradients(game.plain, examples[:1], self.tuned)
+        path = gradients.path if gradients.informative else None
         solutions = [Solution.blank(len(examples), game) for _ in objectives]
         places = torch.arange(len(examples), device=examples.device)
         together = _FEATURES_ON_CPU if examples.device.type == "cpu" else _FEATURES_ON_GPU
