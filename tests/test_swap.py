@@ -114,8 +114,9 @@ def test_long_ids_of_a_large_model_take_passes_linear_in_their_number():
     assert result.n_evaluations < 4 * 200
 
 
-def test_the_belief_learns_a_linear_model_that_its_prior_misses():
-    truth, moves = randn(1, 12, 2), (randn(1, 200, 12, seed=1) > 1).float()
+@pytest.mark.parametrize("n_sets", [200, 1000])
+def test_the_belief_learns_a_linear_model_that_its_prior_misses(n_sets):
+    truth, moves = randn(1, 12, 2), (randn(1, n_sets, 12, seed=1) > 1).float()
     allowed = torch.ones(1, 12, dtype=torch.bool)
     belief = believe(0 * truth, torch.ones(1, 1, 2), allowed, moves, moves @ truth)
     torch.testing.assert_close(belief.mean, truth, atol=0.15, rtol=0)

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 # Prior variances, in units of the first estimates' mean square.
 _ANY_FEATURE, _PAIRS, _NOISE = 4.0, 0.1, 0.02
 _JITTER = 1e-4
+_MEMORY = 320  # sets; a fit takes time cubic in their number
 _DROPS = 8  # the features of a set that a swap may choose from
 
 
@@ -27,6 +28,9 @@ def believe(
 
     ``floor`` is the least spread to assume, where the estimates are all nil.
     """
+    if moves.shape[1] > _MEMORY:
+        nearest = moves.abs().sum(2, keepdim=True).argsort(dim=1, stable=True)[:, :_MEMORY]
+        moves, changes = moves.take_along_dim(nearest, 1), changes.take_along_dim(nearest, 1)
     share = (allowed / allowed.sum(1, keepdim=True)).unsqueeze(1).to(prior)
 
     def average(values: Tensor) -> Tensor:
