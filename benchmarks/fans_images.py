@@ -104,7 +104,6 @@ def main():
     parser.add_argument("cifar10", help="a zip of SPLIT/CLASS/N.jpg files")
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--only", choices=["Fashion-MNIST", "MNIST", "CIFAR-10"])
-    parser.add_argument("--no-peers", action="store_true")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     datasets = {
@@ -120,8 +119,6 @@ def main():
         accuracy = (predicted == y).float().mean()
         x, target = x[: arguments.count], predicted[: arguments.count]
         all_methods = methods(model, x.shape[1:])
-        if arguments.no_peers:
-            all_methods = {"FANS": all_methods["FANS"]}
         batch = partial(all_methods["FANS"], x[:50], target=target[:50])
         (seconds,) = median_seconds(batch, repeats=5)
         rows = [

@@ -126,6 +126,10 @@ class Game:
         return min(wanted, self.population or wanted)
 
     @property
+    def n_step_draws(self) -> int:
+        return min(self.draws_per_step, self.n_draws)
+
+    @property
     def exact(self) -> bool:
         """Whether predictions are true expectations, with no sampling error."""
         return self.n_draws == self.population

@@ -70,7 +70,7 @@ def descend(
     """Run all steps, each one batch of examples, draws and sides."""
     game, examples = relaxation.game, relaxation.examples
     # Steps take turns through the search's draws.
-    turn = torch.arange(min(game.draws_per_step, game.n_draws), device=examples.device)
+    turn = torch.arange(game.n_step_draws, device=examples.device)
     poison = torch.zeros(len(examples), device=examples.device)
 
     def step() -> None:

@@ -96,7 +96,7 @@ class Effects:
         """``(E, M, F, sides)`` gradients at ``(E, M, F)`` soft sets."""
         game, sides = self.task.game, self.task.objective.sides
         examples = self.task.examples.repeat_interleave(sets.shape[1])
-        draws = torch.arange(min(game.draws_per_step, game.n_draws), device=sets.device)
+        draws = torch.arange(game.n_step_draws, device=sets.device)
         keep = side_masks(sets.flatten(0, 1).unsqueeze(1), sides)
 
         def in_chunks() -> Tensor:

@@ -76,7 +76,7 @@ class _GradientSolver(Solver):
     def _rows(self, task: Task) -> int:
         """The rows of one example in one step."""
         game, masks = task.game, len(task.objective.sides) * self._masks_per_step
-        return masks * min(game.draws_per_step, game.n_draws) * game.rows_per_draw
+        return masks * game.n_step_draws * game.rows_per_draw
 
     def _solve(self, task: Task, path: FastPath, advance: Advance) -> Solution:
         game, objective, examples = task.game, task.objective, task.examples

@@ -39,7 +39,7 @@ class LeastGap:
         self.budget = self.objective.size[self.examples]
         self.sets, self.values = self.allowed.unsqueeze(1)[:, :0], effects.span[:, :0]
         self.begin(self.first_ranks())
-        self.prior = effects.near(self.sets[self.places, self.anchor()], self.allowed)
+        self.prior = effects.near(self.anchor()[0], self.allowed)
         n_sides, generator = len(self.objective.sides), self.game.generator("solver")
         self.chances = torch.rand(rounds, _WALKS, generator=generator).to(self.prior)
         shape = (rounds, _WALKS, self.allowed.shape[1] * n_sides)
@@ -69,10 +69,11 @@ class LeastGap:
             for old, part in ((self.sets, sets), (self.values, values))
         )
 
-    def anchor(self) -> Tensor:
-        """``(E,)`` indices of the sets to go on from. A set over the budget pays for its excess."""
+    def anchor(self) -> tuple[Tensor, Tensor]:
+        """The sets to go on from, and their values. A set over the budget pays for its excess."""
         excess = 1 - self.budget.unsqueeze(1) / self.sets.sum(2).clamp_min(1)
-        return (self.effects.costs(self.values) + excess.clamp_min(0)).argmin(1)
+        best = (self.effects.costs(self.values) + excess.clamp_min(0)).argmin(1)
+        return self.sets[self.places, best], self.values[self.places, best]
 
     def belief(self, sets: Tensor, values: Tensor) -> Belief:
         moves = self.sets.to(values) - sets.unsqueeze(1).to(values)
@@ -81,8 +82,7 @@ class LeastGap:
 
     def play(self, turn: int) -> None:
         """Walk from the anchor on effects drawn from the belief, which is Thompson sampling."""
-        anchor = self.anchor()
-        sets, values = self.sets[self.places, anchor], self.values[self.places, anchor]
+        sets, values = self.anchor()
         mean, spread = self.belief(sets, values)
         noise = self.noise.at(self.places.new_tensor([turn])).view(1, _WALKS, *mean.shape[1:])
         noise = noise * mean.new_tensor(_BOLDNESS).view(-1, 1, 1)
@@ -106,8 +106,7 @@ class LeastGap:
         return without_idle(self.game, self.objective, found, gaps, self.examples)
 
     def ranked(self, sets: Tensor) -> Solution:
-        anchor = self.anchor()
-        belief = self.belief(self.sets[self.places, anchor], self.values[self.places, anchor])
+        belief = self.belief(*self.anchor())
         return Solution.from_sets(self.game, sets, self.effects.merit(belief.mean), self.allowed)
 
 
