@@ -17,7 +17,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 pytest: $(VENV)/.dev
-	$(BIN)/pytest -q $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses=auto $(ARGS)
 
 # -E, because a cached page would not repeat its warnings.
 docs: $(VENV)/.dev

@@ -1,7 +1,6 @@
 """Small, verified sets of sufficient and necessary features, for Captum."""
 
 from captum_suffnec import metrics, references, solvers, text, visualization
-from captum_suffnec.adapters import quantus_explain
 from captum_suffnec.amortized.layout import Condition
 from captum_suffnec.attr import (
     AmortizedMask,
@@ -13,6 +12,7 @@ from captum_suffnec.attr import (
 )
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.fans.score import FANSScore
+from captum_suffnec.frontends.quantus import quantus_explain
 
 __version__ = "0.1.0"
 __all__ = [

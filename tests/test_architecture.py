@@ -6,13 +6,14 @@ from pathlib import Path
 import captum_suffnec
 
 LAYERS = [
-    {"checks", "modes"},
+    {"validation", "modes"},
     {"references"},
     {"core"},
-    {"solvers", "visualization"},
+    {"solvers", "visualization", "runs"},
     {"fans", "amortized"},
     {"attr"},
-    {"text", "adapters", "metrics"},
+    {"frontends", "metrics"},
+    {"text"},
     {"__init__"},
 ]
 

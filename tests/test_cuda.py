@@ -15,7 +15,7 @@ from captum_suffnec import (
     references,
     solvers,
 )
-from captum_suffnec.solvers import gumbel
+from captum_suffnec.solvers.gradient import gumbel
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDataset
 
 from captum_suffnec.core.arguments import format_inputs
-from captum_suffnec.core.batching import is_batched, read_batch, reloaded, take_rows, with_shared
+from captum_suffnec.runs.data import is_batched, read_batch, reloaded, take_rows, with_shared
 
 Arguments = dict[str, Any]
 

@@ -13,21 +13,21 @@ from torch import Tensor, nn
 
 from captum_suffnec.amortized.examples import Arguments, Examples, Split
 from captum_suffnec.amortized.layout import Layout
-from captum_suffnec.amortized.lesson import Recipe
+from captum_suffnec.amortized.loss import Recipe
 from captum_suffnec.amortized.networks import default_network
 from captum_suffnec.amortized.training import Plan, Training
-from captum_suffnec.checks import check_count
 from captum_suffnec.core.arguments import format_inputs
-from captum_suffnec.core.batching import PER_EXAMPLE, on_model_device
-from captum_suffnec.core.fast_path import FastPath
-from captum_suffnec.core.fingerprints import fingerprint, modules_of, weights_of
-from captum_suffnec.core.finite import numbered
 from captum_suffnec.core.game import Game
+from captum_suffnec.core.model.fast_path import FastPath
+from captum_suffnec.core.model.finite import numbered
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.seeding import derive_seed, seeded
-from captum_suffnec.core.workers import join_workers
-from captum_suffnec.solvers.gradients import probe_gradients
+from captum_suffnec.runs.data import PER_EXAMPLE, on_model_device
+from captum_suffnec.runs.identity import fingerprint, modules_of, weights_of
+from captum_suffnec.runs.workers import join_workers
+from captum_suffnec.solvers.gradient.probe import probe_gradients
 from captum_suffnec.solvers.pipeline import is_trivial
+from captum_suffnec.validation import check_count
 
 _STEPS_SMOOTH, _STEPS_UNSTRUCTURED = 12_000, 2_000
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 256

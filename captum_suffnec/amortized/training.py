@@ -17,7 +17,7 @@ from tqdm.auto import tqdm
 from captum_suffnec.amortized.examples import Arguments, Split
 from captum_suffnec.amortized.files import Progress, load_checkpoint, save_checkpoint
 from captum_suffnec.amortized.layout import Layout
-from captum_suffnec.amortized.lesson import (
+from captum_suffnec.amortized.loss import (
     Chances,
     Lesson,
     Recipe,
@@ -27,13 +27,13 @@ from captum_suffnec.amortized.lesson import (
     standardised,
 )
 from captum_suffnec.amortized.proposal import Proposal, network_scores
-from captum_suffnec.checks import check_count, check_weight
-from captum_suffnec.core.fast_path import FastPath
 from captum_suffnec.core.game import Game
+from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.objective import Constraint
 from captum_suffnec.core.seeding import derive_seed, seeded
-from captum_suffnec.core.workers import Workers
-from captum_suffnec.solvers.descent import LogisticNoise
+from captum_suffnec.runs.workers import Workers
+from captum_suffnec.solvers.gradient.descent import LogisticNoise
+from captum_suffnec.validation import check_count, check_weight
 
 # Opens a batch's game, given its arguments, a seed and the default number of draws.
 OpenBatch = Callable[[Arguments, int, int], AbstractContextManager[Game]]

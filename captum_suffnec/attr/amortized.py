@@ -12,19 +12,19 @@ from torch import Tensor, nn
 from captum_suffnec.amortized.files import load_network, save_network
 from captum_suffnec.amortized.fitting import Fitting, check_network
 from captum_suffnec.amortized.layout import Layout
-from captum_suffnec.amortized.lesson import Recipe
+from captum_suffnec.amortized.loss import Recipe
 from captum_suffnec.amortized.networks import default_network
 from captum_suffnec.amortized.proposal import Proposal
 from captum_suffnec.attr.base import SetAttribution
-from captum_suffnec.checks import check_count
 from captum_suffnec.core.arguments import TensorOrTuple, format_inputs
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
-from captum_suffnec.core.model import borrowed
+from captum_suffnec.core.model.calling import borrowed
+from captum_suffnec.core.model.readout import Activation
 from captum_suffnec.core.objective import check_alpha
-from captum_suffnec.core.readout import Activation
 from captum_suffnec.solvers import Gumbel, Penalties, Solver
-from captum_suffnec.solvers.choice import read_solver
+from captum_suffnec.solvers.auto import read_solver
+from captum_suffnec.validation import check_count
 
 # Arguments that hold code, which no file stores.
 _CODE = ("network", "activation", "distance", "layer")

@@ -15,12 +15,12 @@ from captum_suffnec.attr.results import read_names
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
+from captum_suffnec.core.model.readout import Activation, check_activation
 from captum_suffnec.core.objective import Constraint
 from captum_suffnec.core.problem import open_game
-from captum_suffnec.core.readout import Activation, check_activation
 from captum_suffnec.core.selection import feature_scores
 from captum_suffnec.solvers import Solver
-from captum_suffnec.solvers.choice import read_solver
+from captum_suffnec.solvers.auto import read_solver
 
 _WARNINGS = {
     "trivial": "the baseline alone gives the same prediction, so the attributions are zero. "

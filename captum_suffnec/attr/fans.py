@@ -8,7 +8,6 @@ import torch
 
 from captum_suffnec.attr.base import SetAttribution, warn_about
 from captum_suffnec.attr.results import read_names, to_explanation
-from captum_suffnec.checks import check_count
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.objective import DEFAULT_SIZE, Constraint
@@ -19,8 +18,9 @@ from captum_suffnec.fans.gains import mean_gains
 from captum_suffnec.fans.score import FANSScore
 from captum_suffnec.fans.score_game import ScoreGame
 from captum_suffnec.solvers import Gumbel, Solver
-from captum_suffnec.solvers.choice import read_solver
+from captum_suffnec.solvers.auto import read_solver
 from captum_suffnec.solvers.pipeline import report, run_solvers
+from captum_suffnec.validation import check_count
 
 # The stand-in has no exact value to land on, so it needs fewer steps than a mask.
 _GUMBEL = Gumbel(steps=50)

@@ -8,14 +8,14 @@ from torch import nn
 
 from captum_suffnec.attr.base import SetAttribution
 from captum_suffnec.attr.call import Call
-from captum_suffnec.checks import check_count
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
+from captum_suffnec.core.model.readout import Activation
 from captum_suffnec.core.objective import check_alpha
-from captum_suffnec.core.readout import Activation
 from captum_suffnec.solvers import Solver
 from captum_suffnec.solvers.pipeline import Outcome
+from captum_suffnec.validation import check_count
 
 
 class UnifiedMask(SetAttribution):

@@ -12,12 +12,12 @@ from torch.utils.checkpoint import checkpoint
 
 from captum_suffnec.core.arguments import Tensors
 from captum_suffnec.core.distance import Distance, check_distances
-from captum_suffnec.core.fast_path import FastPath
 from captum_suffnec.core.features import Features
-from captum_suffnec.core.finite import check_finite
-from captum_suffnec.core.inspection import Profile
-from captum_suffnec.core.model import Model
-from captum_suffnec.core.readout import Readout
+from captum_suffnec.core.model.calling import Model
+from captum_suffnec.core.model.fast_path import FastPath
+from captum_suffnec.core.model.finite import check_finite
+from captum_suffnec.core.model.inspection import Profile
+from captum_suffnec.core.model.readout import Readout
 from captum_suffnec.core.removal import Removal
 from captum_suffnec.core.seeding import derive_seed
 from captum_suffnec.references import SampledReference

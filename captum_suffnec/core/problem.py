@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from captum_suffnec.checks import check_count
 from captum_suffnec.core.arguments import Tensors, format_inputs
 from captum_suffnec.core.distance import Distance, DistanceFunction
 from captum_suffnec.core.features import Features, format_dims, format_whole_numbers
-from captum_suffnec.core.finite import check_finite
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.inspection import check_stable, profile_row
-from captum_suffnec.core.layer import dense_outputs, from_layer, layer_output
-from captum_suffnec.core.model import Model, borrowed, format_extra_args, outside_autocast
-from captum_suffnec.core.readout import Activation, Readout
+from captum_suffnec.core.model.calling import Model, borrowed, format_extra_args, outside_autocast
+from captum_suffnec.core.model.finite import check_finite
+from captum_suffnec.core.model.inspection import check_stable, profile_row
+from captum_suffnec.core.model.layer import dense_outputs, from_layer, layer_output
+from captum_suffnec.core.model.readout import Activation, Readout
 from captum_suffnec.core.removal import Fill, Removal, format_fills
+from captum_suffnec.validation import check_count
 
 
 @contextmanager

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from captum_suffnec.checks import check_count
 from captum_suffnec.core.arguments import rows_of
 from captum_suffnec.core.game import Game
 from captum_suffnec.fans.pool import Part
 from captum_suffnec.fans.score import FANSScore, probabilities
 from captum_suffnec.fans.split import generated_parts, given_parts
+from captum_suffnec.validation import check_count
 
 FEWEST_NEIGHBOURS = 10
 _MULTIPLES = (1.0, 1.5, 2.25, math.inf)

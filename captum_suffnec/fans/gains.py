@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.fans.dual_stage import FEWEST_NEIGHBOURS, DualStageTest
-from captum_suffnec.solvers.subsets import stream_subsets
+from captum_suffnec.solvers.discrete.subsets import stream_subsets
 
 _MOST_FEATURES = 256
 

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from captum_suffnec.checks import check_count
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import Constraint
 from captum_suffnec.core.selection import open_sets
+from captum_suffnec.validation import check_count
 
 _ELEMENTS_PER_BLOCK = 2**22
 

@@ -10,7 +10,7 @@ from captum_suffnec.core.objective import DEFAULT_SIZE, Constraint, check_alpha
 from captum_suffnec.core.selection import open_sets
 from captum_suffnec.fans.dual_stage import DualStageTest, take_pool_options
 from captum_suffnec.solvers import Solver
-from captum_suffnec.solvers.choice import read_solver
+from captum_suffnec.solvers.auto import read_solver
 from captum_suffnec.solvers.pipeline import find_sets
 
 

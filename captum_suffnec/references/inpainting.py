@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from captum_suffnec.checks import check_count
 from captum_suffnec.references.base import SampledReference
 from captum_suffnec.references.diffusion.denoiser import Denoiser
 from captum_suffnec.references.diffusion.pipelines import read_pipeline
 from captum_suffnec.references.diffusion.store import SampleStore
 from captum_suffnec.references.diffusion.values import ValueRange
+from captum_suffnec.validation import check_count
 
 
 class Inpainting(SampledReference):

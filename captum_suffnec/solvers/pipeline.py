@@ -11,9 +11,9 @@ from tqdm.auto import tqdm
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.measurement import Measurement, measure, scale_stderr
 from captum_suffnec.core.objective import Constraint, Objective, weigh
+from captum_suffnec.solvers.auto import check_searchable, choose_solvers
 from captum_suffnec.solvers.base import Advance, Solution, Solver
-from captum_suffnec.solvers.choice import check_searchable, choose_solvers
-from captum_suffnec.solvers.gumbel import Gumbel
+from captum_suffnec.solvers.gradient.gumbel import Gumbel
 from captum_suffnec.solvers.prefixes import grow_until_met
 
 _TRIVIAL_PROBABILITY = 0.01

@@ -16,7 +16,7 @@ from captum_suffnec.core.objective import (
     weigh,
 )
 from captum_suffnec.solvers.base import Solution
-from captum_suffnec.solvers.beam import Beam
+from captum_suffnec.solvers.discrete.beam import Beam
 
 _LADDER = (1.0, 0.92, 0.8)
 # The first draft is an average over steps, and steadier than a spare, which may be a lucky one.

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from captum_suffnec.checks import check_count
 from captum_suffnec.core.explanation import Explanation
+from captum_suffnec.validation import check_count
 from captum_suffnec.visualization.figures import ACCENT, new_figure, one_example, outcome_labels
 
 if TYPE_CHECKING:

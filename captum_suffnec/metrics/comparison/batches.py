@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
 
-from captum_suffnec.checks import check_count
 from captum_suffnec.core.arguments import format_inputs
-from captum_suffnec.core.batching import read_batch, reloaded, take_rows, with_shared
+from captum_suffnec.runs.data import read_batch, reloaded, take_rows, with_shared
+from captum_suffnec.validation import check_count
 
 
 @dataclass(frozen=True)

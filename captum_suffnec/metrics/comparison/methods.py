@@ -13,11 +13,11 @@ from torch import Tensor
 
 from captum_suffnec.attr.base import SetAttribution
 from captum_suffnec.core.arguments import Tensors, align, format_inputs, per_input
-from captum_suffnec.core.batching import take_rows
-from captum_suffnec.core.model import borrowed, unwrapped
+from captum_suffnec.core.model.calling import borrowed, unwrapped
 from captum_suffnec.core.seeding import seeded
 from captum_suffnec.core.selection import read_attributions
 from captum_suffnec.metrics.comparison.batches import Batch
+from captum_suffnec.runs.data import take_rows
 
 CONTROL = "random"
 _LINEAR = {3: "linear", 4: "bilinear", 5: "trilinear"}

@@ -15,8 +15,8 @@ from captum_suffnec.core.explanation import text_table
 from captum_suffnec.core.storage import atomically
 from captum_suffnec.metrics.comparison.folder import RunFolder
 from captum_suffnec.metrics.comparison.methods import CONTROL
+from captum_suffnec.metrics.comparison.records import Tally
 from captum_suffnec.metrics.comparison.scoring import SHOWN_EXAMPLES, Record
-from captum_suffnec.metrics.comparison.tally import Tally
 from captum_suffnec.visualization.curves import plot_sizes, plot_thresholds
 from captum_suffnec.visualization.highlight import html_table
 from captum_suffnec.visualization.report import Gallery, report_page

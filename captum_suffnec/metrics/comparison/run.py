@@ -9,18 +9,18 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from captum_suffnec.core.batching import PER_EXAMPLE
-from captum_suffnec.core.fingerprints import fingerprint, weights_of
 from captum_suffnec.core.objective import DEFAULT_SIZE, Constraint
 from captum_suffnec.core.selection import read_attributions
-from captum_suffnec.core.workers import Workers, join_workers
 from captum_suffnec.metrics.comparison.batches import Batch, Batches
 from captum_suffnec.metrics.comparison.folder import RunFolder
 from captum_suffnec.metrics.comparison.methods import Method, read_methods
+from captum_suffnec.metrics.comparison.records import Tally
 from captum_suffnec.metrics.comparison.result import Comparison
 from captum_suffnec.metrics.comparison.scoring import Record, Scorer
-from captum_suffnec.metrics.comparison.tally import Tally
 from captum_suffnec.metrics.curves import THRESHOLDS
+from captum_suffnec.runs.data import PER_EXAMPLE
+from captum_suffnec.runs.identity import fingerprint, weights_of
+from captum_suffnec.runs.workers import Workers, join_workers
 
 _SIZES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75)
 

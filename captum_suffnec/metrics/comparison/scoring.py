@@ -9,9 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.batching import on_model_device
-from captum_suffnec.core.finite import numbered
 from captum_suffnec.core.game import Game
+from captum_suffnec.core.model.finite import numbered
 from captum_suffnec.core.objective import KEPT, REMOVED, Constraint
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.selection import feature_scores, ranked
@@ -23,6 +22,7 @@ from captum_suffnec.metrics.curves import (
     size_counts,
     threshold_counts,
 )
+from captum_suffnec.runs.data import on_model_device
 from captum_suffnec.visualization.thumbnails import thumbnail
 
 Record = dict[str, Any]

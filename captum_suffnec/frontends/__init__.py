@@ -1,0 +1,1 @@
+"""From users' own data and libraries to the attribution classes."""

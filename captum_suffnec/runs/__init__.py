@@ -1,0 +1,1 @@
+"""What long runs over a data set share."""

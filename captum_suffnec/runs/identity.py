@@ -1,0 +1,104 @@
+"""Digests of settings, data and weights, equal in every process that has the same ones."""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+import torch
+from captum.attr import Attribution
+from torch import Tensor, nn
+
+from captum_suffnec.core.model.calling import owner_of
+from captum_suffnec.core.model.inspection import Profile
+
+_DEPTH = 8
+_SETTINGS = (
+    "forward_func",
+    "layer",
+    "attribution_method",
+    "multiplies_by_inputs",
+    "alpha",
+    "activation",
+    "distance",
+)
+
+
+def fingerprint(value: Any) -> str:
+    digest = hashlib.sha256()
+    for piece in _pieces(value, _DEPTH):
+        digest.update(piece.encode(errors="backslashreplace") if isinstance(piece, str) else piece)
+        digest.update(b"\0")
+    return digest.hexdigest()
+
+
+def modules_of(forward_func: Callable[..., Any], profile: Profile) -> list[nn.Module]:
+    """The model, and the modules that it was seen to run, also inside a lambda."""
+    return [one for one in (owner_of(forward_func), *profile.modules) if one is not None]
+
+
+def weights_of(forward_func: Callable[..., Any], profile: Profile) -> list[Tensor]:
+    modules = modules_of(forward_func, profile)
+    return list(dict.fromkeys(t for m in modules for t in (*m.parameters(), *m.buffers())))
+
+
+def _pieces(value: Any, depth: int) -> Iterator[str | bytes]:
+    if isinstance(value, Tensor):
+        dense = value.dequantize() if value.is_quantized else value.detach().to_dense()
+        yield f"{value.dtype}{tuple(value.shape)}"
+        yield dense.cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes()
+    elif isinstance(value, np.ndarray) and value.dtype != object:
+        yield from (f"{value.dtype}{value.shape}", value.tobytes())
+    elif value is None or isinstance(value, str | bytes | int | float | slice | np.generic):
+        yield repr(value)
+    else:
+        yield type(value).__qualname__
+        for part in _parts(value) if depth else ():
+            yield from _pieces(part, depth - 1)
+
+
+def _parts(value: Any) -> list[Any]:
+    """What defines an object. Private attributes are left out, since they hold caches."""
+    if isinstance(value, nn.Module):
+        return list(value.state_dict().values())
+    if isinstance(value, Attribution):
+        return _attribution_parts(value)
+    if isinstance(value, Mapping):
+        return [part for key in sorted(value, key=str) for part in (key, value[key])]
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, MethodType):
+        return [value.__name__, value.__self__]
+    if isinstance(value, FunctionType):
+        return _function_parts(value)
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_names, value.co_consts]
+    public = getattr(value, "__dict__", {}).items()
+    return [{name: part for name, part in public if not name.startswith("_")}]
+
+
+def _attribution_parts(method: Attribution) -> list[Any]:
+    """Only its settings: Captum's objects also keep hooks and fitted models from their last use."""
+    model, layer = owner_of(method.forward_func), getattr(method, "layer", None)
+    names = [name for name, module in model.named_modules() if module is layer] if model else []
+    learned = [method.network] if hasattr(method, "network") else []
+    return [names, *(getattr(method, name, None) for name in _SETTINGS), *learned]
+
+
+def _function_parts(function: FunctionType) -> list[Any]:
+    """Its code, and the values that it refers to, less containers, which serve as state."""
+    seen = inspect.getclosurevars(function)
+    referred = {**seen.globals, **seen.nonlocals}
+    settings = {
+        name: value
+        for name, value in referred.items()
+        if isinstance(
+            value, str | int | float | tuple | Tensor | np.ndarray | nn.Module | Attribution
+        )
+    }
+    return [function.__code__, function.__defaults__, function.__kwdefaults__, settings]

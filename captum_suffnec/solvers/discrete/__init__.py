@@ -1,0 +1,1 @@
+"""Solvers that try hard sets only."""

@@ -1,0 +1,1 @@
+"""Solvers that descend on a relaxed set."""
