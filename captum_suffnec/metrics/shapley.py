@@ -4,11 +4,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torch import Tensor
+from typing_extensions import Unpack
 
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.measurement import measure
 from captum_suffnec.core.objective import KEPT, REMOVED, weigh
 from captum_suffnec.core.selection import open_sets
+from captum_suffnec.interface.keywords import SetKeywords
+from captum_suffnec.interface.signatures import public
 
 
 class TwoPlayerShapley(NamedTuple):
@@ -18,17 +21,20 @@ class TwoPlayerShapley(NamedTuple):
     lower_bound: Tensor
 
 
+@public()
 def two_player_shapley(
     forward_func: Callable[..., Any],
     inputs: TensorOrTuple,
     attributions: TensorOrTuple,
-    **options: Any,
+    **options: Unpack[SetKeywords],
 ) -> TwoPlayerShapley:
     """Return the set's Shapley value for the payoff ``v(S) = -rho(f(x), f_S(x))``.
 
     The bound is ``rho(f(x), f_empty)`` less the unified gap (Bharti et al., Theorem 5.1).
-    It holds for a metric at ``alpha = 1/2`` only, so there is no ``alpha`` to pass. The
-    other arguments are those of :func:`unified_gap`.
+    It holds for a metric at ``alpha = 1/2`` only, so there is no ``alpha`` to pass.
+
+    Returns:
+        The ``(B,)`` values and their lower bounds.
     """
     with open_sets(forward_func, inputs, attributions, **options) as (game, sets):
         measured = measure(game, sets, game.everyone)

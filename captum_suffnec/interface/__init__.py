@@ -1,0 +1,1 @@
+"""The keywords that public callables share, and how their signatures show them."""

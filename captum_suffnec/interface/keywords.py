@@ -1,0 +1,276 @@
+"""Each shared argument's type, default and description, written once.
+
+A callable takes a group as ``**options: Unpack[Group]``, which type checkers read, and
+``signatures.public`` shows it to ``help``. A keyword that joins a group reaches them all.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypedDict
+
+from torch import nn
+
+from captum_suffnec.core.arguments import TensorOrTuple
+from captum_suffnec.core.distance import DistanceFunction
+from captum_suffnec.core.model.readout import Activation
+from captum_suffnec.solvers import Solver
+
+
+@dataclass(frozen=True)
+class Keyword:
+    """A keyword's description, and the default of the function that finally receives it."""
+
+    description: str
+    default: Any = None
+
+
+class ModelKeywords(TypedDict, total=False):
+    """How the model's output is read. The attribution classes take these when constructed."""
+
+    activation: Annotated[
+        Activation,
+        Keyword(
+            'None explains the output as it is. ``"softmax"`` and ``"sigmoid"`` say that it '
+            "holds logits, and explain the probability. A callable is applied to it."
+        ),
+    ]
+    distance: Annotated[
+        DistanceFunction | None,
+        Keyword(
+            "rho; takes two batches of predictions and returns one value per row. "
+            "Default: ``|a - b|``, or the Euclidean norm for a vector."
+        ),
+    ]
+    layer: Annotated[
+        nn.Module | None, Keyword("A module whose output holds the features, such as an embedding.")
+    ]
+
+
+class CaptumKeywords(TypedDict, total=False):
+    """What Captum's own methods take after the inputs."""
+
+    baselines: Annotated[Any, Keyword("What replaces a removed feature, as in Captum. Default: 0.")]
+    target: Annotated[
+        Any, Keyword("The output to explain, as in Captum. Default: the whole output.")
+    ]
+    additional_forward_args: Annotated[
+        Any,
+        Keyword(
+            "Passed after the inputs and never masked. A tensor whose first dimension equals "
+            "the batch follows its example."
+        ),
+    ]
+    feature_mask: Annotated[
+        Any, Keyword("Integer ids that group elements into features, as in Captum.")
+    ]
+
+
+class FeatureKeywords(TypedDict, total=False):
+    """What the features are, and how one is removed."""
+
+    reference: Annotated[
+        Any,
+        Keyword(
+            "An object from ``captum_suffnec.references``, instead of ``baselines``. "
+            "For a tuple of inputs, one per input."
+        ),
+    ]
+    fixed: Annotated[
+        Any,
+        Keyword(
+            "Bool, broadcast to the input: always kept, never chosen or counted. "
+            "For a tuple of inputs, one per input."
+        ),
+    ]
+    shared_dims: Annotated[
+        Any,
+        Keyword(
+            "Dimensions that one feature spans. Default: 1 for 4-D and 5-D inputs. "
+            "For a tuple of inputs, one entry per input."
+        ),
+    ]
+    smooth_dims: Annotated[
+        Any,
+        Keyword(
+            "Dimensions in space or time. Default: those after 1, for 4-D and 5-D inputs. "
+            "For a tuple of inputs, one entry per input."
+        ),
+    ]
+
+
+class DrawKeywords(TypedDict, total=False):
+    """How often a sampled reference is drawn from."""
+
+    n_samples: Annotated[
+        int | None,
+        Keyword("Draws from a sampled reference, for each of search, validation and report."),
+    ]
+
+
+class RunKeywords(TypedDict, total=False):
+    """How the model is run."""
+
+    internal_batch_size: Annotated[
+        int | None, Keyword("The most rows in one forward pass. The default bounds memory.")
+    ]
+    seed: Annotated[int, Keyword("Of a private generator: global random state is untouched.", 0)]
+
+
+class GameKeywords(FeatureKeywords, DrawKeywords, RunKeywords, total=False):
+    """The problem, less Captum's arguments and those of a class's constructor."""
+
+
+class ProblemKeywords(CaptumKeywords, ModelKeywords, GameKeywords, total=False):
+    """The whole problem: what ``open_game`` takes."""
+
+
+class ToleranceKeywords(TypedDict, total=False):
+    """When a set is good enough."""
+
+    atol: Annotated[
+        float | None,
+        Keyword("A set passes if its gap is at most ``atol + rtol * rho(f(x), f_empty)``."),
+    ]
+    rtol: Annotated[float | None, Keyword("See ``atol``. Default: 0.1 if neither is given.")]
+
+
+class SizeKeywords(TypedDict, total=False):
+    """The budget of a search."""
+
+    size: Annotated[
+        int | float | None,
+        Keyword(
+            "Find the best set of at most this many features (int), or of this fraction, "
+            "rounded up (float). Default: find the smallest set that meets the tolerance."
+        ),
+    ]
+
+
+class ProgressKeywords(TypedDict, total=False):
+    """What is shown during a search."""
+
+    show_progress: Annotated[bool, Keyword("Show a progress bar.", False)]
+
+
+class SearchKeywords(ProgressKeywords, total=False):
+    """How a set is searched for, and named."""
+
+    solver: Annotated[
+        str | Solver,
+        Keyword(
+            '``"auto"``, ``"gumbel"``, ``"swap"``, ``"beam"``, ``"exhaustive"`` or an object '
+            "from ``captum_suffnec.solvers``.",
+            "auto",
+        ),
+    ]
+    feature_names: Annotated[
+        Sequence[str] | None, Keyword("One name per feature, for the printed result.")
+    ]
+
+
+class StartKeywords(TypedDict, total=False):
+    """Where a search begins."""
+
+    start: Annotated[
+        TensorOrTuple | None,
+        Keyword(
+            "Any attribution, or a bool set, for the search to start from. The result is no "
+            "worse than its top features."
+        ),
+    ]
+
+
+class MaskKeywords(ToleranceKeywords, GameKeywords, SearchKeywords, total=False):
+    """What every search for a sufficient or necessary set takes."""
+
+
+class ExplainKeywords(SizeKeywords, MaskKeywords, StartKeywords, total=False):
+    """The keywords of ``UnifiedMask.explain``."""
+
+
+class RankKeywords(TypedDict, total=False):
+    """How scores become a ranking."""
+
+    absolute: Annotated[bool, Keyword("Rank by magnitude, not by signed score.", False)]
+
+
+class TopKeywords(RankKeywords, total=False):
+    """How a ranking becomes a set."""
+
+    size: Annotated[
+        int | float | None,
+        Keyword(
+            "The set is this many top features (int), or this fraction, rounded up (float). "
+            "Default: 0.1."
+        ),
+    ]
+
+
+class CutKeywords(TopKeywords, total=False):
+    """How scores become a set, by rank or by value."""
+
+    threshold: Annotated[
+        float | None, Keyword("Instead of ``size``: the set is the features that score above it.")
+    ]
+    normalize: Annotated[
+        bool, Keyword("Apply ``threshold`` where the top 1% of non-zero scores are 1.", False)
+    ]
+
+
+class RankingKeywords(RankKeywords, ProblemKeywords, total=False):
+    """The keywords of a metric of a ranking."""
+
+
+class SetKeywords(CutKeywords, ProblemKeywords, total=False):
+    """The keywords of a metric of one set: what ``open_sets`` takes."""
+
+
+class PoolKeywords(TypedDict, total=False):
+    """The samples on which FANS tests a set."""
+
+    samples: Annotated[
+        Any,
+        Keyword(
+            "The pool: ``(n, ...)`` rows, or ``(B, n, ...)`` for one per example. The input is "
+            "added unless it is among them. Default: ``n_samples`` (32) noisy copies of the input."
+        ),
+    ]
+    noise: Annotated[
+        float | None,
+        Keyword(
+            "Of those copies, relative to the input's distance from the baseline (default 0.2). "
+            "For integer and binary inputs, the chance of a swap to the baseline (default 0.05)."
+        ),
+    ]
+    radius: Annotated[
+        float | None,
+        Keyword("b, of both neighbourhoods. Default: chosen from Scott's rule upward."),
+    ]
+    threshold: Annotated[
+        float | None,
+        Keyword(
+            "c, the least move of the output that counts as a change. Default: chosen from the "
+            "level of faint noise upward."
+        ),
+    ]
+    resample_size: Annotated[
+        int | None, Keyword("Evaluate only this many samples per neighbourhood; 10 or more.")
+    ]
+
+
+# A parameter that is spelt out in a signature takes its description from these two.
+DESCRIBED_BY = (ExplainKeywords, ProblemKeywords, RankKeywords)
+ARGUMENTS = {
+    "forward_func": "The model, or any function of the inputs with one output per row.",
+    "inputs": "A tensor or a tuple of tensors, batch first.",
+    "attributions": "Scores that broadcast to the inputs; a feature's score is the mean over its "
+    "elements. Where one set is judged, bool tensors are that set, and are not cut.",
+    "alpha": "The weight of sufficiency, from 0 (necessary only) to 1 (sufficient only).",
+}
+
+# What every callable that takes a group may raise, because each of them runs the model.
+ERRORS = {
+    "TypeError": "A keyword is unknown, or an argument or the model's output has the wrong type.",
+    "ValueError": "An argument is out of range or does not fit the inputs; or the model returns "
+    "NaN or infinity, is not deterministic, or depends on its batch.",
+}
