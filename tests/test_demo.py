@@ -30,3 +30,25 @@ def test_the_demo_prints_three_sets_and_saves_a_picture(tmp_path, monkeypatch, c
 def test_a_model_that_cannot_be_loaded_is_said_plainly(tmp_path, monkeypatch):
     with pytest.raises(SystemExit, match="Could not download or load the model"):
         run_demo(monkeypatch, "--model", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("mode", "colour", "name", "cause"),
+    [
+        ("I;16", 30000, "grey.png", "16-bit"),
+        ("F", 0.5, "float.tiff", "float"),
+        ("RGBA", (0, 0, 0, 0), "drawing.png", "transparent"),
+        ("LA", (0, 100), "grey.png", "transparent"),
+    ],
+)
+def test_a_photo_that_rgb_would_spoil_is_refused_by_name(tmp_path, mode, colour, name, cause):
+    Image.new(mode, (8, 8), colour).save(tmp_path / name)
+    with pytest.raises(SystemExit, match=cause):
+        runpy.run_path(str(DEMO))["load_photo"](tmp_path / name)
+
+
+def test_an_opaque_alpha_channel_changes_nothing(tmp_path):
+    load = runpy.run_path(str(DEMO))["load_photo"]
+    for mode in ("RGB", "RGBA"):
+        Image.new("RGB", (8, 8), (200, 90, 10)).convert(mode).save(tmp_path / f"{mode}.png")
+    assert load(tmp_path / "RGB.png").equal(load(tmp_path / "RGBA.png"))

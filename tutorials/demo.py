@@ -26,10 +26,21 @@ def load_model(name):
         ) from None
 
 
+def check_photo(photo):
+    """Refuse what a conversion to RGB would turn into another picture."""
+    if photo.mode.startswith(("I", "F")):
+        raise SystemExit(
+            f"--photo has 16-bit, 32-bit or float pixels (mode {photo.mode}): save it with 8 bits."
+        )
+    if photo.has_transparency_data and np.array(photo.convert("RGBA"))[..., 3].min() < 255:
+        raise SystemExit("--photo has transparent pixels: save it on a background.")
+
+
 def load_photo(path):
     """Return a normalised (1, 3, 224, 224) centre crop."""
     try:
         photo = Image.open(path) if path else Image.fromarray(skimage.data.coffee())
+        check_photo(photo)
         photo = ImageOps.fit(ImageOps.exif_transpose(photo).convert("RGB"), (224, 224))
     except OSError as error:
         raise SystemExit(f"Could not read --photo as an image: {error}") from None
