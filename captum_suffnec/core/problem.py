@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -73,9 +74,18 @@ def open_game(
         held = format_whole_numbers(fixed, tensors, "fixed", per_token)
         features = Features(tensors, groups, held, dims, per_token)
         removals = tuple(map(Removal, tensors, fills, held))
-        yield _start(
+        game = _start(
             model, readout, distance, features, removals, internal_batch_size, n_samples, int(seed)
         )
+        # A distance of the user's own may compare whole distributions.
+        classifies = activation == "softmax" and target is None and distance is None
+        yield _on_predicted_class(game) if classifies else game
+
+
+def _on_predicted_class(game: Game) -> Game:
+    prediction, classes = game.prediction.max(1, keepdim=True)
+    readout = game.readout.on_columns(classes.squeeze(1))
+    return replace(game, readout=readout, distance=Distance(None, ()), prediction=prediction)
 
 
 def _check_numbers(n_samples: Any, internal_batch_size: Any, seed: Any) -> None:

@@ -414,14 +414,34 @@ def test_output_wrappers(wrap):
 
 
 @every_solver
-@pytest.mark.parametrize("activation", [None, "softmax", torch.tanh])
-def test_without_a_target_the_whole_vector_counts(solver, activation):
+@pytest.mark.parametrize(
+    ("activation", "target"), [(None, None), ("softmax", "all"), (torch.tanh, None)]
+)
+def test_the_whole_vector_counts(solver, activation, target):
     def model(x):
         return torch.stack([x[:, 1], -x[:, 3], 0 * x[:, 0]], 1)
 
-    result = SufficientMask(model, activation=activation).explain(torch.ones(1, 6), solver=solver)
+    result = SufficientMask(model, activation=activation).explain(
+        torch.ones(1, 6), target=target, solver=solver
+    )
     assert chosen(result.mask) == {1, 3}
     assert result.prediction.shape == (1, 3)
+
+
+@each(INTERFACES)
+def test_softmax_without_a_target_explains_each_predicted_class(entry):
+    def model(x):
+        return torch.stack([0 * x[:, 0], planted(x) / 10, -planted(x) / 10], 1)
+
+    x = table() * torch.tensor([[1], [-1]])
+    readings = entry(model, x, activation="softmax")
+    check(readings, lambda rows: model(rows).softmax(1)[[0, 1], [1, 2]], x)
+
+
+def test_a_distance_of_the_users_own_gets_the_whole_distribution():
+    model, x = mlp(4), randn(2, 4)
+    method = SufficientMask(model, activation="softmax", distance=lambda a, b: (a - b).abs().sum(1))
+    torch.testing.assert_close(method.explain(x).prediction, model(x).softmax(1))
 
 
 @every_solver

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 Activation = str | Callable[[Tensor], Tensor] | None
+ALL = "all"  # the target that stands for the whole output
 
 
 def check_activation(activation: Any) -> None:
@@ -112,7 +113,7 @@ def _format_target(
     target: Any, batch_size: int, device: torch.device
 ) -> tuple[tuple[int | slice, ...], Tensor | None]:
     """Return an index that all examples share, or else a ``(B, dims)`` tensor of indices."""
-    if target is None:
+    if target is None or (isinstance(target, str) and target == ALL):
         return (), None
     if isinstance(target, tuple):
         return tuple(index if isinstance(index, slice) else _index(index) for index in target), None
@@ -132,5 +133,7 @@ def _format_target(
 def _index(value: Any) -> int:
     value = value.item() if isinstance(value, Tensor) and value.numel() == 1 else value
     if not isinstance(value, Integral):
-        raise TypeError(f"target must hold integer indices into the output, got {value!r}.")
+        raise TypeError(
+            f"target must hold integer indices into the output, or be 'all', got {value!r}."
+        )
     return int(value)

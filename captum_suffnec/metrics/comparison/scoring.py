@@ -49,7 +49,7 @@ class Scorer:
         arguments = on_model_device(batch.arguments, self.forward_func, self.device)
         batch = replace(batch, arguments=arguments)
         if arguments.get("target") is None:
-            with self.game(batch) as game:
+            with self.game(replace(batch, arguments=arguments | {"target": "all"})) as game:
                 if len(game.distance.shape) == 1 or game.readout.shape == (1,):
                     arguments["target"] = game.prediction.argmax(1)
         return batch
