@@ -68,8 +68,6 @@ class Fitting:
         recipe: Recipe,
         seed: int,
     ) -> None:
-        if "size" in problem:
-            raise TypeError("One fit serves a range of sizes: pass sizes=(low, high), not size.")
         self._forward_func, self._recipe, self._seed = forward_func, recipe, seed
         self._device, target = problem.pop("device", None), problem.pop("target", None)
         if isinstance(target, list) or math.prod(getattr(target, "shape", ())) > 1:

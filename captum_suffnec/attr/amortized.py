@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from torch import Tensor, nn
+from typing_extensions import Unpack
 
 from captum_suffnec.amortized.files import load_network, save_network
 from captum_suffnec.amortized.fitting import Fitting, check_network
@@ -15,13 +16,22 @@ from captum_suffnec.amortized.layout import Layout
 from captum_suffnec.amortized.loss import Recipe
 from captum_suffnec.amortized.networks import default_network
 from captum_suffnec.amortized.proposal import Proposal
-from captum_suffnec.attr.base import SetAttribution
+from captum_suffnec.attr.base import SetAttribution, logged
 from captum_suffnec.core.arguments import TensorOrTuple, format_inputs
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.model.calling import borrowed
 from captum_suffnec.core.model.readout import Activation
 from captum_suffnec.core.objective import check_alpha
+from captum_suffnec.interface.keywords import (
+    CaptumKeywords,
+    GameKeywords,
+    Keyword,
+    MaskKeywords,
+    ModelKeywords,
+    SizeKeywords,
+)
+from captum_suffnec.interface.signatures import public
 from captum_suffnec.solvers import Gumbel, Penalties, Solver
 from captum_suffnec.solvers.auto import read_solver
 from captum_suffnec.validation import check_count
@@ -30,8 +40,38 @@ from captum_suffnec.validation import check_count
 _CODE = ("network", "activation", "distance", "layer")
 # What says how features are removed. A call that forgets one asks another question.
 _REMOVAL = (("baselines", "reference"), ("fixed",), ("feature_mask",))
+_NO_START = {
+    "start": TypeError("start is for UnifiedMask: an AmortizedMask starts from its network.")
+}
+_NO_SIZE = {"size": TypeError("One fit serves a range of sizes: pass sizes=(low, high), not size.")}
 
 
+class FitKeywords(CaptumKeywords, GameKeywords, total=False):
+    """The problem that a network is trained for."""
+
+    device: Annotated[Any, Keyword("Where batches go. Default: to the model's parameters.")]
+
+
+class ProposalKeywords(SizeKeywords, MaskKeywords, total=False):
+    """The keywords of ``AmortizedMask.explain``."""
+
+    refine: Annotated[
+        int,
+        Keyword(
+            "Gradient steps on each example, from the proposal. Or name a ``solver`` to run from "
+            'it: under ``"auto"``, none does.',
+            0,
+        ),
+    ]
+
+
+class CodeKeywords(ModelKeywords, total=False):
+    """The constructor's arguments that no file stores."""
+
+    network: Annotated[nn.Module | None, Keyword("A module built like the saved object's own.")]
+
+
+@public()
 class AmortizedMask(SetAttribution):
     """Trains a network to propose sets, so that each explanation takes one pass of it.
 
@@ -40,16 +80,16 @@ class AmortizedMask(SetAttribution):
 
     Args:
         forward_func: The model. Training needs its gradients, and leaves it unchanged.
-        alpha: From 0 (necessary only) to 1 (sufficient only).
         network: Your own module, which :meth:`fit` trains in place. It is called with the
             inputs and a :class:`Condition`, and returns scores that broadcast to the inputs.
             Default: a small U-Net along ``smooth_dims``, or else an MLP.
-        activation: As for :class:`UnifiedMask`.
-        distance: As for :class:`UnifiedMask`.
-        layer: As for :class:`UnifiedMask`.
 
     Attributes:
         history: The ``step`` and ``validation_gap`` of each validation in the last fit.
+
+    Raises:
+        TypeError: ``network`` has no parameters to train, or does not take a condition.
+        ValueError: ``alpha`` is outside [0, 1], or ``activation`` is unknown.
 
     Example:
         >>> explainer = AmortizedMask(model, activation="softmax").fit(training_images)
@@ -73,6 +113,7 @@ class AmortizedMask(SetAttribution):
         self._layout: Layout | None = None
         self._fitted_with: list[str] = []
 
+    @public(refuses=_NO_SIZE)
     def fit(
         self,
         data: Any,
@@ -86,9 +127,8 @@ class AmortizedMask(SetAttribution):
         penalties: Penalties | None = None,
         validation: Any = None,
         checkpoint: str | PathLike[str] | None = None,
-        seed: int = 0,
         show_progress: bool = True,
-        **problem: Any,
+        **options: Unpack[FitKeywords],
     ) -> "AmortizedMask":
         """Train the network. Under ``torchrun``, the processes share each batch.
 
@@ -106,14 +146,17 @@ class AmortizedMask(SetAttribution):
             validation: Data to validate on. Default: a tenth of ``data``, up to 256 examples.
             checkpoint: A file that keeps the run. The same call resumes from it.
             seed: For the first weights, the batches and the noise.
-            show_progress: Show a progress bar.
-            **problem: ``baselines``, ``reference``, ``feature_mask`` and so on, as for
-                :meth:`UnifiedMask.explain`. One ``target`` trains for that output alone.
-                ``device`` says where batches go, if not to the model's parameters.
+            target: One target trains for that output alone. Default: any output is served.
 
         Returns:
             This object, with the weights that validated best.
+
+        Raises:
+            ValueError: The model has no gradient to its inputs, or ``checkpoint`` holds
+                another run.
         """
+        problem: dict[str, Any] = dict(options)
+        seed = problem.pop("seed", 0)
         recipe = Recipe(self.alpha, sizes, leak_penalty, penalties)
         given = [name for group in _REMOVAL for name in group if problem.get(name) is not None]
         fitting = Fitting(self.forward_func, self._model_options, problem, recipe, seed)
@@ -127,6 +170,30 @@ class AmortizedMask(SetAttribution):
         self._fitted_with = given
         return self
 
+    @logged
+    @public(refuses=_NO_START)
+    def attribute(
+        self,
+        inputs: TensorOrTuple,
+        baselines: Any = None,
+        target: Any = None,
+        additional_forward_args: Any = None,
+        feature_mask: Any = None,
+        **options: Unpack[ProposalKeywords],
+    ) -> TensorOrTuple:
+        """Return the ``attributions`` of :meth:`explain`, and warn where its status is a caveat.
+
+        Returns:
+            Float tensors shaped like the inputs, in [0, 1]. They rank the features, and
+            exceed 0.5 exactly on the chosen set.
+        """
+        return self._attributions(
+            self.explain(
+                inputs, baselines, target, additional_forward_args, feature_mask, **options
+            )
+        )
+
+    @public(refuses=_NO_START)
     def explain(
         self,
         inputs: TensorOrTuple,
@@ -134,47 +201,55 @@ class AmortizedMask(SetAttribution):
         target: Any = None,
         additional_forward_args: Any = None,
         feature_mask: Any = None,
-        *,
-        refine: int = 0,
-        solver: str | Solver = "auto",
-        **options: Any,
+        **options: Unpack[ProposalKeywords],
     ) -> Explanation:
         """Propose each example's set, and verify it on the model.
 
+        Pass the ``baselines``, ``reference``, ``fixed`` and ``feature_mask`` of :meth:`fit`
+        again: they are not kept. The network does not see ``additional_forward_args``, and a
+        group's score is the mean of its elements'.
+
         Args:
             inputs: Shaped like the training data.
-            baselines: As for :meth:`UnifiedMask.explain`. Those of :meth:`fit` are not kept.
-            target: As in Captum.
-            additional_forward_args: As in Captum. The network does not see them.
-            feature_mask: As in Captum. A group's score is the mean of its elements'.
-            refine: Gradient steps on each example, from the proposal.
-            solver: Instead of ``refine``, a solver to run from the proposal.
-            **options: Any other argument of :meth:`UnifiedMask.explain` but ``start``.
+
+        Returns:
+            Each example's set, with its gaps as measured on the model and its status.
+
+        Raises:
+            ValueError: This object is not fitted, or was fitted on other shapes; or both
+                ``refine`` and ``solver`` are given.
         """
         network, layout = self._fitted()
         tensors = format_inputs(inputs)
         if self.layer is None:  # before the model fails on them less clearly
             layout.check_shapes([x.shape for x in tensors], "inputs")
-        if "start" in options:
-            raise TypeError("start is for UnifiedMask: an AmortizedMask starts from its network.")
-        if options.get("shared_dims") is None and options.get("smooth_dims") is None:
-            options["shared_dims"] = tuple(layout.shared_dims)
-            options["smooth_dims"] = tuple(layout.smooth_dims)
-        options |= {
+        given: dict[str, Any] = dict(options)
+        if given.get("shared_dims") is None and given.get("smooth_dims") is None:
+            given["shared_dims"] = tuple(layout.shared_dims)
+            given["smooth_dims"] = tuple(layout.smooth_dims)
+        refiner = _refiner(given.pop("refine", 0), options.get("solver", "auto"))
+        given |= {
             "baselines": baselines,
             "target": target,
             "additional_forward_args": additional_forward_args,
             "feature_mask": feature_mask,
-            "solver": Proposal(network, layout, _refiner(refine, solver)),
+            "solver": Proposal(network, layout, refiner),
         }
-        self._warn_if_forgotten(options)
+        self._warn_if_forgotten(given)
         device = tensors[0].device
-        with self._call(inputs, **options) as call, borrowed(network.to(device), device):
+        with self._call(inputs, **given) as call, borrowed(network.to(device), device):
             layout.check(call.game, "inputs")
             return call.present(*call.find([self.alpha]))
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the network and its settings to a versioned ``.npz`` archive, without pickle."""
+        """Write the network and its settings to a versioned ``.npz`` archive, without pickle.
+
+        Args:
+            path: The file to write.
+
+        Raises:
+            ValueError: This object is not fitted.
+        """
         network, layout = self._fitted()
         named = self.activation if isinstance(self.activation, str) else None
         given = self._model_options | {"network": self._own_network}
@@ -189,16 +264,29 @@ class AmortizedMask(SetAttribution):
         save_network(Path(path), settings, network)
 
     @classmethod
+    @public()
     def load(
-        cls, path: str | PathLike[str], forward_func: Callable[..., Any], **code: Any
+        cls,
+        path: str | PathLike[str],
+        forward_func: Callable[..., Any],
+        **code: Unpack[CodeKeywords],
     ) -> "AmortizedMask":
         """Read what :meth:`save` wrote.
+
+        A file holds no code: pass whichever of ``network``, ``distance``, ``layer`` and a
+        callable ``activation`` the saved object was constructed with.
 
         Args:
             path: The file.
             forward_func: The model, which the file does not hold.
-            **code: Whichever of ``network``, ``distance``, ``layer`` and a callable
-                ``activation`` the saved object was constructed with.
+            activation: Default: the saved one, if it had a name.
+
+        Returns:
+            A fitted explainer.
+
+        Raises:
+            ValueError: The file is not a saved network of a known version, code that it needs
+                is missing, or ``network`` does not match its weights.
         """
         settings, weights = load_network(Path(path))
         missing = [name for name in settings["needs"] if code.get(name) is None]
@@ -207,9 +295,8 @@ class AmortizedMask(SetAttribution):
                 f"{path} was saved with its own {' and '.join(missing)}, and a file holds no "
                 "code: pass the same to load."
             )
-        explainer = cls(
-            forward_func, **{name: settings[name] for name in ("alpha", "activation")} | code
-        )
+        code.setdefault("activation", settings["activation"])
+        explainer = cls(forward_func, alpha=settings["alpha"], **code)
         layout = Layout(**settings["layout"])
         network = default_network(layout) if explainer.network is None else explainer.network
         _fill(network, weights, path)
@@ -224,7 +311,7 @@ class AmortizedMask(SetAttribution):
             warnings.warn(
                 f"fit was given {' and '.join(forgotten)}, and this call is not, so its gaps "
                 "answer another question. Pass the same again, or baselines=0 if you mean zeros.",
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _fitted(self) -> tuple[nn.Module, Layout]:

@@ -4,7 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from captum.attr import Attribution
 from captum.log import log_usage
@@ -19,6 +19,7 @@ from captum_suffnec.core.model.readout import Activation, check_activation
 from captum_suffnec.core.objective import Constraint
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.selection import feature_scores
+from captum_suffnec.interface.signatures import F
 from captum_suffnec.solvers import Solver
 from captum_suffnec.solvers.auto import read_solver
 
@@ -31,6 +32,11 @@ _WARNINGS = {
     "sparse": "fewer than 10 samples are near the input. Pass more samples, or closer ones, or "
     "leave samples out to use noisy copies of the input.",
 }
+
+
+def logged(attribute: F) -> F:
+    """Captum's ``log_usage``, typed. It goes outermost: its wrappers call ``__wrapped__``."""
+    return cast(F, log_usage()(attribute))
 
 
 def warn_about(statuses: list[str], stacklevel: int) -> None:
@@ -58,30 +64,6 @@ class SetAttribution(Attribution, ABC):
         check_activation(activation)
         self.activation, self.distance, self.layer = activation, distance, layer
 
-    @log_usage()
-    def attribute(
-        self,
-        inputs: TensorOrTuple,
-        baselines: Any = None,
-        target: Any = None,
-        additional_forward_args: Any = None,
-        feature_mask: Any = None,
-        **options: Any,
-    ) -> TensorOrTuple:
-        """Return the ``attributions`` of :meth:`explain`, which takes the same arguments.
-
-        Returns:
-            Float tensors shaped like the inputs, in [0, 1]. They rank the features, and
-            exceed 0.5 exactly on the chosen set.
-        """
-        result = self.explain(
-            inputs, baselines, target, additional_forward_args, feature_mask, **options
-        )
-        empty = ((result.size == 0) & (result.tolerance is None)).tolist()
-        pairs = zip(result.status, empty, strict=True)
-        warn_about(["empty" if none and one != "trivial" else one for one, none in pairs], 3)
-        return result.attributions
-
     @abstractmethod
     def explain(
         self,
@@ -92,6 +74,14 @@ class SetAttribution(Attribution, ABC):
         feature_mask: Any = None,
     ) -> Explanation:
         """Find each example's set, and verify it on the model."""
+
+    @staticmethod
+    def _attributions(result: Explanation) -> TensorOrTuple:
+        """What ``attribute`` returns, with a warning for the user's line where it misleads."""
+        empty = ((result.size == 0) & (result.tolerance is None)).tolist()
+        pairs = zip(result.status, empty, strict=True)
+        warn_about(["empty" if none and one != "trivial" else one for one, none in pairs], 5)
+        return result.attributions
 
     @contextmanager
     def _call(

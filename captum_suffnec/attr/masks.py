@@ -5,32 +5,44 @@ from typing import Any
 
 import torch
 from torch import nn
+from typing_extensions import Unpack
 
-from captum_suffnec.attr.base import SetAttribution
+from captum_suffnec.attr.base import SetAttribution, logged
 from captum_suffnec.attr.call import Call
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.model.readout import Activation
 from captum_suffnec.core.objective import check_alpha
-from captum_suffnec.solvers import Solver
+from captum_suffnec.interface.keywords import (
+    CaptumKeywords,
+    ExplainKeywords,
+    MaskKeywords,
+    StartKeywords,
+)
+from captum_suffnec.interface.signatures import public
 from captum_suffnec.solvers.pipeline import Outcome
 from captum_suffnec.validation import check_count
 
+_NO_SIZE = ValueError("alternatives needs a test of sufficiency: pass atol or rtol, not size.")
 
+
+class SweepKeywords(CaptumKeywords, ExplainKeywords, total=False):
+    """Every argument of ``explain`` after the inputs."""
+
+
+class AlternativesKeywords(CaptumKeywords, MaskKeywords, StartKeywords, total=False):
+    """The same, less ``size``."""
+
+
+@public()
 class UnifiedMask(SetAttribution):
     """Finds a small set of features that is both sufficient and necessary.
 
     It minimises ``alpha * sufficiency gap + (1 - alpha) * necessity gap``.
 
-    Args:
-        forward_func: The model, or any function of the inputs with one output per row.
-        alpha: From 0 (necessary only) to 1 (sufficient only).
-        activation: None explains the output as it is. ``"softmax"`` and ``"sigmoid"`` say
-            that it holds logits, and explain the probability. A callable is applied to it.
-        distance: rho; takes two batches of predictions and returns one value per row.
-            Default: ``|a - b|``, or the Euclidean norm for a vector.
-        layer: A module whose output holds the features, such as an embedding.
+    Raises:
+        ValueError: ``alpha`` is outside [0, 1], or ``activation`` is unknown.
 
     Example:
         >>> result = UnifiedMask(model, activation="softmax").explain(x, target=3, size=0.1)
@@ -49,6 +61,30 @@ class UnifiedMask(SetAttribution):
         super().__init__(forward_func, activation=activation, distance=distance, layer=layer)
         self.alpha = check_alpha(alpha)
 
+    @logged
+    @public()
+    def attribute(
+        self,
+        inputs: TensorOrTuple,
+        baselines: Any = None,
+        target: Any = None,
+        additional_forward_args: Any = None,
+        feature_mask: Any = None,
+        **options: Unpack[ExplainKeywords],
+    ) -> TensorOrTuple:
+        """Return the ``attributions`` of :meth:`explain`, and warn where its status is a caveat.
+
+        Returns:
+            Float tensors shaped like the inputs, in [0, 1]. They rank the features, and
+            exceed 0.5 exactly on the chosen set.
+        """
+        return self._attributions(
+            self.explain(
+                inputs, baselines, target, additional_forward_args, feature_mask, **options
+            )
+        )
+
+    @public()
     def explain(
         self,
         inputs: TensorOrTuple,
@@ -56,72 +92,45 @@ class UnifiedMask(SetAttribution):
         target: Any = None,
         additional_forward_args: Any = None,
         feature_mask: Any = None,
-        *,
-        size: int | float | None = None,
-        atol: float | None = None,
-        rtol: float | None = None,
-        reference: Any = None,
-        n_samples: int | None = None,
-        fixed: Any = None,
-        shared_dims: Any = None,
-        smooth_dims: Any = None,
-        solver: str | Solver = "auto",
-        start: TensorOrTuple | None = None,
-        internal_batch_size: int | None = None,
-        seed: int = 0,
-        show_progress: bool = False,
-        feature_names: Sequence[str] | None = None,
+        **options: Unpack[ExplainKeywords],
     ) -> Explanation:
         """Find each example's set, and verify it on the model.
 
-        ``fixed``, ``reference``, ``shared_dims`` and ``smooth_dims`` take one entry per
-        input for a tuple of inputs.
+        Returns:
+            Each example's set, with its gaps as measured on the model and its status.
 
-        Args:
-            inputs: A tensor or a tuple of tensors, batch first.
-            baselines: What replaces a removed feature, as in Captum. Default: 0.
-            target: The output to explain, as in Captum. Default: the whole output.
-            additional_forward_args: Passed after the inputs and never masked. A tensor
-                whose first dimension equals the batch follows its example.
-            feature_mask: Integer ids that group elements into features, as in Captum.
-            size: At most this many features (int), or this fraction, rounded up (float).
-            atol: Instead of ``size``: find the smallest set whose gap is at most
-                ``atol + rtol * rho(f(x), f_empty)``.
-            rtol: See ``atol``. With none of the three, 0.1.
-            reference: An object from ``captum_suffnec.references``, instead of baselines.
-            n_samples: Draws from a sampled reference, for each of search, validation and report.
-            fixed: Bool, broadcast to the input: always kept, never chosen or counted.
-            shared_dims: Dimensions that one feature spans. Default: 1 for 4-D and 5-D inputs.
-            smooth_dims: Dimensions in space or time. Default: the others of such inputs.
-            solver: ``"auto"``, ``"gumbel"``, ``"swap"``, ``"beam"``, ``"exhaustive"`` or an
-                object from ``captum_suffnec.solvers``.
-            start: Any attribution, or a bool set, for the search to start from. The result is
-                no worse than its top features.
-            internal_batch_size: The most rows in one forward pass. The default bounds memory.
-            seed: Of a private generator.
-            show_progress: Show a progress bar.
-            feature_names: One name per feature, for the printed result.
+        Raises:
+            ValueError: Both ``size`` and a tolerance are given, or the solver cannot serve
+                this problem.
         """
-        arguments = {name: value for name, value in locals().items() if name != "self"}
-        with self._call(**arguments) as call:
+        with self._call(
+            inputs,
+            baselines=baselines,
+            target=target,
+            additional_forward_args=additional_forward_args,
+            feature_mask=feature_mask,
+            **options,
+        ) as call:
             return call.present(*call.find([self.alpha]))
 
+    @public()
     def sweep(
         self,
         inputs: TensorOrTuple,
         *,
         alphas: Sequence[float] = (0.0, 0.25, 0.5, 0.75, 1.0),
-        **options: Any,
+        **options: Unpack[SweepKeywords],
     ) -> dict[float, Explanation]:
         """Explain at several alphas. Exhaustive and beam search evaluate each set once for all.
 
         Args:
-            inputs: As for :meth:`explain`.
             alphas: The weights of sufficiency, in place of this object's own.
-            **options: Any other argument of :meth:`explain`.
 
         Returns:
             An explanation per alpha. Each one's ``n_evaluations`` is the whole sweep's.
+
+        Raises:
+            ValueError: ``alphas`` is empty.
         """
         weights = list(dict.fromkeys(map(check_alpha, alphas)))
         if not weights:
@@ -130,10 +139,14 @@ class UnifiedMask(SetAttribution):
             return dict(zip(weights, map(call.present, call.find(weights)), strict=True))
 
 
+@public()
 class SufficientMask(UnifiedMask):
     """Finds a small set that keeps the prediction when all else is removed.
 
-    This is :class:`UnifiedMask` at ``alpha=1``, with the same other arguments.
+    This is :class:`UnifiedMask` at ``alpha=1``.
+
+    Raises:
+        ValueError: ``activation`` is unknown.
 
     Example:
         >>> attributions = SufficientMask(model).attribute(x, target=3)
@@ -151,25 +164,23 @@ class SufficientMask(UnifiedMask):
             forward_func, alpha=1.0, activation=activation, distance=distance, layer=layer
         )
 
+    @public(refuses={"size": _NO_SIZE})
     def alternatives(
-        self, inputs: TensorOrTuple, *, max_sets: int = 5, **options: Any
+        self, inputs: TensorOrTuple, *, max_sets: int = 5, **options: Unpack[AlternativesKeywords]
     ) -> list[Explanation]:
         """Find disjoint sufficient sets: the smallest, the smallest of the rest, and so on.
 
         Args:
-            inputs: As for :meth:`explain`.
             max_sets: The most sets per example.
-            **options: Any other argument of :meth:`explain` but ``size``.
 
         Returns:
             One explanation per round, until no example has a further set. An example that
             runs out earlier has an empty mask and the status ``"unmet"``.
+
+        Raises:
+            ValueError: ``size`` is given: only a tolerance says what is sufficient.
         """
         check_count(max_sets, "max_sets")
-        if options.get("size") is not None:
-            raise ValueError(
-                "alternatives needs a test of sufficiency: pass atol or rtol, not size."
-            )
         with self._call(inputs, **options) as call:
             return [call.present(outcome) for outcome in _disjoint(call, max_sets)]
 
@@ -186,10 +197,14 @@ def _disjoint(call: Call, max_sets: int) -> Iterator[Outcome]:
         allowed = allowed & ~outcome.solution.sets & met.unsqueeze(1)
 
 
+@public()
 class NecessaryMask(UnifiedMask):
     """Finds a small set whose removal leaves only what the baseline predicts.
 
-    This is :class:`UnifiedMask` at ``alpha=0``, with the same other arguments.
+    This is :class:`UnifiedMask` at ``alpha=0``.
+
+    Raises:
+        ValueError: ``activation`` is unknown.
 
     Example:
         >>> result = NecessaryMask(model, activation="softmax").explain(x, target=3)

@@ -1,7 +1,7 @@
 """The dual-stage test: PN, PS and PNS of a set."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
@@ -15,6 +15,7 @@ from captum_suffnec.core.game import Game
 from captum_suffnec.fans.pool import Part
 from captum_suffnec.fans.score import FANSScore, probabilities
 from captum_suffnec.fans.split import generated_parts, given_parts
+from captum_suffnec.interface.keywords import PoolKeywords
 from captum_suffnec.validation import check_count
 
 FEWEST_NEIGHBOURS = 10
@@ -194,10 +195,12 @@ class DualStageTest:
         return replace(part.take(places.flatten(1)), weights=weights.to(total))
 
 
-def take_pool_options(options: dict[str, Any]) -> dict[str, Any]:
-    """Remove the test's own keywords from ``options``, and return them."""
-    names = ("samples", "noise", "radius", "threshold", "resample_size")
-    return {name: options.pop(name) for name in names if name in options}
+def split_pool_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the test's own keywords, and the others."""
+    others = dict(options)
+    return {
+        name: others.pop(name) for name in PoolKeywords.__annotations__ if name in others
+    }, others
 
 
 def _in_blocks(

@@ -24,8 +24,8 @@ class Keyword:
     default: Any = None
 
 
-class ModelKeywords(TypedDict, total=False):
-    """How the model's output is read. The attribution classes take these when constructed."""
+class OutputKeywords(TypedDict, total=False):
+    """How the model's output is read."""
 
     activation: Annotated[
         Activation,
@@ -41,6 +41,11 @@ class ModelKeywords(TypedDict, total=False):
             "Default: ``|a - b|``, or the Euclidean norm for a vector."
         ),
     ]
+
+
+class ModelKeywords(OutputKeywords, total=False):
+    """What the attribution classes take when constructed."""
+
     layer: Annotated[
         nn.Module | None, Keyword("A module whose output holds the features, such as an embedding.")
     ]
@@ -266,6 +271,13 @@ ARGUMENTS = {
     "attributions": "Scores that broadcast to the inputs; a feature's score is the mean over its "
     "elements. Where one set is judged, bool tensors are that set, and are not cut.",
     "alpha": "The weight of sufficiency, from 0 (necessary only) to 1 (sufficient only).",
+    "return_stderr": "Also return the standard error under a sampled reference.",
+    "sizes": "Rising counts (int) or fractions (float) of the features. Default: 0, 5%, ..., 100%.",
+    "max_sets": "The most supersets to try. If there are more, as many are sampled, evenly over "
+    "their sizes.",
+    "mean": "With ``std``, the normalisation to undo, to get back to [0, 1]. Without them, the "
+    "image is stretched to its own range.",
+    "std": "See ``mean``.",
 }
 
 # What every callable that takes a group may raise, because each of them runs the model.
@@ -273,4 +285,5 @@ ERRORS = {
     "TypeError": "A keyword is unknown, or an argument or the model's output has the wrong type.",
     "ValueError": "An argument is out of range or does not fit the inputs; or the model returns "
     "NaN or infinity, is not deterministic, or depends on its batch.",
+    "RuntimeError": "The model fails on a batch of one example.",
 }

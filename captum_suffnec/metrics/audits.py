@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from typing_extensions import Unpack
 
 from captum_suffnec.core.arguments import TensorOrTuple, Tensors, format_inputs
 from captum_suffnec.core.explanation import text_table
@@ -15,6 +16,8 @@ from captum_suffnec.core.objective import KEPT, REMOVED
 from captum_suffnec.core.ranking import rank_features
 from captum_suffnec.core.removal import Removal, format_fills
 from captum_suffnec.core.selection import open_sets
+from captum_suffnec.interface.keywords import SetKeywords
+from captum_suffnec.interface.signatures import public
 from captum_suffnec.references import Blur, Marginal
 
 _CONTROLS = 4
@@ -41,8 +44,11 @@ class Audit:
     - ``"other inputs"``: its shape kept from another input, against this example's own
       prediction and target. Sufficiency only.
 
-    ``weak_reference`` says that the other reference leaves under half as much to explain, as
-    a blur may for a series, so that its test says little.
+    Attributes:
+        sufficiency: The sufficiency gaps, by test.
+        necessity: The necessity gaps, by test.
+        weak_reference: The other reference leaves under half as much to explain, as a blur may
+            for a series, so that its test says little.
     """
 
     sufficiency: dict[str, Tensor]
@@ -67,6 +73,7 @@ class Audit:
         )
 
 
+@public()
 def audit(
     forward_func: Callable[..., Any],
     inputs: TensorOrTuple,
@@ -74,19 +81,19 @@ def audit(
     *,
     other_reference: Any = None,
     other_inputs: TensorOrTuple | None = None,
-    **options: Any,
+    **options: Unpack[SetKeywords],
 ) -> Audit:
     """Measure a set beside controls that an artefact of masking would fail.
 
     Args:
-        forward_func: The model.
-        inputs: A tensor or a tuple of tensors, batch first.
-        attributions: A bool set, or scores to cut.
+        attributions: A bool set of whole features, or scores to cut.
         other_reference: Default: zeros if a ``reference`` was given; else a blur if there
             are ``smooth_dims``; else the batch's own rows, if it has several.
         other_inputs: A batch shaped like ``inputs``, best of other classes. Default: the
             next example in the batch with another target, or else simply the next.
-        **options: As for :func:`unified_gap`.
+
+    Returns:
+        The gaps of the set and of each control. Printing it shows how to read them.
     """
     with open_sets(forward_func, inputs, attributions, False, **options) as (game, sets):
         everyone, generator = game.everyone, game.generator("solver")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from typing_extensions import Unpack
 
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.game import Game
@@ -24,6 +25,8 @@ from captum_suffnec.core.objective import (
 )
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.selection import feature_scores, normalized, ranked
+from captum_suffnec.interface.keywords import ProblemKeywords, RankingKeywords
+from captum_suffnec.interface.signatures import public
 
 SIZES = tuple(step / 20 for step in range(21))
 THRESHOLDS = tuple(step / 10 for step in range(1, 10))
@@ -59,7 +62,12 @@ class GapCurves:
         return torch.trapezoid(self.necessity, self.x)
 
     def negative_logs(self) -> tuple[Tensor, Tensor, Tensor]:
-        """-log of both gaps and of the fraction, as the paper plots them. Higher is better."""
+        """Return the curves as the paper plots them. Higher is better.
+
+        Returns:
+            -log of the sufficiency gap, of the necessity gap and of the fraction, each
+            floored at 1e-6 first.
+        """
         suff, nec, size = (self.sufficiency, self.necessity, self.fraction)
         return (
             -suff.clamp_min(_FLOOR).log(),
@@ -69,13 +77,20 @@ class GapCurves:
 
 
 class PredictionCurve(NamedTuple):
-    """``(B, S)`` fractions and predictions, and the ``(B,)`` area under them."""
+    """The prediction at ``S`` cuts of a ranking.
+
+    Attributes:
+        fraction: ``(B, S)``; the share of features inserted or deleted.
+        prediction: ``(B, S)``; the prediction then.
+        area: ``(B,)``; the area under the curve.
+    """
 
     fraction: Tensor
     prediction: Tensor
     area: Tensor
 
 
+@public()
 def size_curves(
     forward_func: Callable[..., Any],
     inputs: TensorOrTuple,
@@ -83,11 +98,12 @@ def size_curves(
     *,
     sizes: Sequence[int | float] = SIZES,
     absolute: bool = False,
-    **problem: Any,
+    **problem: Unpack[ProblemKeywords],
 ) -> GapCurves:
-    """Return both gaps at each of the rising ``sizes``, by default 0, 5%, ..., 100%.
+    """Return both gaps as more of the top features join the set. All sizes share batches.
 
-    The other arguments are those of :func:`unified_gap`. All sizes share batches.
+    Returns:
+        The gaps at each size, and the areas under them.
     """
     with open_game(forward_func, inputs, **problem) as game:
         ranks = ranked(game, feature_scores(game, attributions, absolute))
@@ -95,6 +111,7 @@ def size_curves(
         return gap_curves(game, counts, prefix_predictions(game, ranks, counts))
 
 
+@public()
 def threshold_curves(
     forward_func: Callable[..., Any],
     inputs: TensorOrTuple,
@@ -102,11 +119,17 @@ def threshold_curves(
     *,
     thresholds: Sequence[float] = THRESHOLDS,
     absolute: bool = False,
-    **problem: Any,
+    **problem: Unpack[ProblemKeywords],
 ) -> GapCurves:
     """Return both gaps above each threshold, on the scale where the top 1% of scores are 1.
 
-    This is section 7.3 of Bharti et al. The other arguments are those of :func:`unified_gap`.
+    This is section 7.3 of Bharti et al.
+
+    Args:
+        thresholds: Rising, within [0, 1]. Default: 0.1, ..., 0.9.
+
+    Returns:
+        The gaps at each threshold, and the share of features above it.
     """
     with open_game(forward_func, inputs, **problem) as game:
         scores = feature_scores(game, attributions, absolute)
@@ -115,30 +138,44 @@ def threshold_curves(
         return gap_curves(game, counts, values, thresholds)
 
 
+@public()
 def insertion_curve(
     forward_func: Callable[..., Any],
     inputs: TensorOrTuple,
     attributions: TensorOrTuple,
-    **options: Any,
+    *,
+    sizes: Sequence[int | float] = SIZES,
+    **options: Unpack[RankingKeywords],
 ) -> PredictionCurve:
     """Return the prediction as top features join the baseline. A higher area is better.
 
-    The arguments are those of :func:`size_curves`.
+    Returns:
+        The prediction at each size, and the area under it.
+
+    Raises:
+        ValueError: The output is a vector, and there is no ``target``.
     """
-    return _prediction_curve(forward_func, inputs, attributions, KEPT, **options)
+    return _prediction_curve(forward_func, inputs, attributions, KEPT, sizes, **options)
 
 
+@public()
 def deletion_curve(
     forward_func: Callable[..., Any],
     inputs: TensorOrTuple,
     attributions: TensorOrTuple,
-    **options: Any,
+    *,
+    sizes: Sequence[int | float] = SIZES,
+    **options: Unpack[RankingKeywords],
 ) -> PredictionCurve:
     """Return the prediction as top features leave the input. A lower area is better.
 
-    The arguments are those of :func:`size_curves`.
+    Returns:
+        The prediction at each size, and the area under it.
+
+    Raises:
+        ValueError: The output is a vector, and there is no ``target``.
     """
-    return _prediction_curve(forward_func, inputs, attributions, REMOVED, **options)
+    return _prediction_curve(forward_func, inputs, attributions, REMOVED, sizes, **options)
 
 
 def _prediction_curve(
@@ -146,8 +183,8 @@ def _prediction_curve(
     inputs: TensorOrTuple,
     attributions: TensorOrTuple,
     side: int,
+    sizes: Sequence[int | float],
     *,
-    sizes: Sequence[int | float] = SIZES,
     absolute: bool = False,
     **problem: Any,
 ) -> PredictionCurve:
@@ -161,6 +198,7 @@ def _prediction_curve(
     return PredictionCurve(fraction, values, torch.trapezoid(values, fraction))
 
 
+@public()
 def smallest_size(
     forward_func: Callable[..., Any],
     inputs: TensorOrTuple,
@@ -170,12 +208,15 @@ def smallest_size(
     atol: float | None = None,
     rtol: float | None = None,
     absolute: bool = False,
-    **problem: Any,
+    **problem: Unpack[ProblemKeywords],
 ) -> Tensor:
     """Return the fewest top features whose unified gap meets the tolerance.
 
     Every size up to 32 is tried. Beyond, sizes rise by 10% until one passes, and that last
-    step is searched in full or to a 32nd. ``atol`` and ``rtol`` are as for ``explain``.
+    step is searched in full or to a 32nd.
+
+    Returns:
+        ``(B,)`` numbers of features.
     """
     alpha, constraint = check_alpha(alpha), Constraint(None, atol, rtol)
     sides = weighted_sides(alpha)

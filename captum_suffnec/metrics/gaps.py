@@ -4,13 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
+from typing_extensions import Unpack
 
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.measurement import measure
 from captum_suffnec.core.objective import check_alpha, weigh, weighted_sides
 from captum_suffnec.core.selection import open_sets
+from captum_suffnec.interface.keywords import SetKeywords
+from captum_suffnec.interface.signatures import public
 
 
+@public()
 def unified_gap(
     forward_func: Callable[..., Any],
     inputs: TensorOrTuple,
@@ -18,25 +22,17 @@ def unified_gap(
     *,
     alpha: float = 0.5,
     return_stderr: bool = False,
-    **options: Any,
+    **options: Unpack[SetKeywords],
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Return ``alpha * sufficiency gap + (1 - alpha) * necessity gap`` for each example.
 
     Args:
-        forward_func: The model.
-        inputs: A tensor or a tuple of tensors, batch first.
-        attributions: Scores that broadcast to the inputs; a feature's score is the mean over
-            its elements. Bool tensors are the set itself, and are not cut.
-        alpha: The weight of sufficiency.
         return_stderr: Also return the standard error under a sampled reference. For two
             sides it is their weighted sum, an upper bound.
-        **options: The problem, as for ``UnifiedMask`` and its ``explain`` (``target``,
-            ``baselines``, ``activation``, ...), and how scores become a set:
 
-            - ``size``: the top features, as a count or a fraction. Default: 0.1.
-            - ``threshold``: instead, the features that score above it.
-            - ``absolute``: rank by magnitude, not by signed score.
-            - ``normalize``: apply ``threshold`` where the top 1% of non-zero scores are 1.
+    Returns:
+        The ``(B,)`` gaps, where lower is better; with ``return_stderr``, a pair of them and
+        their standard errors.
 
     Example:
         >>> ig = IntegratedGradients(model).attribute(x, target=3)
@@ -49,27 +45,41 @@ def unified_gap(
     return (gaps, weigh(measured.stderr, alpha)) if return_stderr else gaps
 
 
+@public()
 def sufficiency_gap(
     forward_func: Callable[..., Any],
     inputs: TensorOrTuple,
     attributions: TensorOrTuple,
-    **options: Any,
+    *,
+    return_stderr: bool = False,
+    **options: Unpack[SetKeywords],
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Return how far the prediction moves when only the top features are kept.
 
-    Lower is better. The arguments are those of :func:`unified_gap`, less ``alpha``.
+    Returns:
+        The ``(B,)`` gaps, where lower is better; with ``return_stderr``, a pair of them and
+        their standard errors.
     """
-    return unified_gap(forward_func, inputs, attributions, alpha=1.0, **options)
+    return unified_gap(
+        forward_func, inputs, attributions, alpha=1.0, return_stderr=return_stderr, **options
+    )
 
 
+@public()
 def necessity_gap(
     forward_func: Callable[..., Any],
     inputs: TensorOrTuple,
     attributions: TensorOrTuple,
-    **options: Any,
+    *,
+    return_stderr: bool = False,
+    **options: Unpack[SetKeywords],
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Return how far the prediction stays from f_empty when the top features are removed.
 
-    Lower is better. The arguments are those of :func:`unified_gap`, less ``alpha``.
+    Returns:
+        The ``(B,)`` gaps, where lower is better; with ``return_stderr``, a pair of them and
+        their standard errors.
     """
-    return unified_gap(forward_func, inputs, attributions, alpha=0.0, **options)
+    return unified_gap(
+        forward_func, inputs, attributions, alpha=0.0, return_stderr=return_stderr, **options
+    )

@@ -15,7 +15,12 @@ from captum_suffnec.interface.signatures import public
 
 
 class TwoPlayerShapley(NamedTuple):
-    """Each example's Shapley value, and the lower bound that its unified gap gives."""
+    """A set's worth against its complement.
+
+    Attributes:
+        value: ``(B,)``; the Shapley value.
+        lower_bound: ``(B,)``; the bound on it that the unified gap gives.
+    """
 
     value: Tensor
     lower_bound: Tensor

@@ -6,14 +6,22 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from typing_extensions import Unpack
 
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import Constraint
 from captum_suffnec.core.selection import open_sets
+from captum_suffnec.interface.keywords import SetKeywords, ToleranceKeywords
+from captum_suffnec.interface.signatures import public
 from captum_suffnec.validation import check_count
 
 _ELEMENTS_PER_BLOCK = 2**22
+_MAX_SETS = 4096
+
+
+class SupersetKeywords(ToleranceKeywords, SetKeywords, total=False):
+    """A set, and the tolerance that its supersets must meet."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,33 +46,44 @@ class SupersetCheck:
     n_supersets: Tensor
 
 
+@public()
 def super_sufficiency(
     forward_func: Callable[..., Any],
     inputs: TensorOrTuple,
     attributions: TensorOrTuple,
-    **options: Any,
+    *,
+    max_sets: int = _MAX_SETS,
+    **options: Unpack[SupersetKeywords],
 ) -> SupersetCheck:
     """Check that every superset of the set is sufficient.
 
     Args:
-        forward_func: The model.
-        inputs: A tensor or a tuple of tensors, batch first.
-        attributions: A bool set, or scores to cut.
-        **options: Those of :func:`unified_gap`; ``atol`` and ``rtol`` as for ``explain``;
-            and ``max_sets`` (4096). With more supersets than that, as many are sampled,
-            evenly over their sizes.
+        attributions: A bool set of whole features, or scores to cut.
+
+    Returns:
+        Each example's verdict, whether it is proof, and the worst superset.
     """
-    return _check(forward_func, inputs, attributions, 1.0, **options)
+    return _check(forward_func, inputs, attributions, 1.0, max_sets, **options)
 
 
+@public()
 def super_necessity(
     forward_func: Callable[..., Any],
     inputs: TensorOrTuple,
     attributions: TensorOrTuple,
-    **options: Any,
+    *,
+    max_sets: int = _MAX_SETS,
+    **options: Unpack[SupersetKeywords],
 ) -> SupersetCheck:
-    """Check that every superset of the set is necessary. See :func:`super_sufficiency`."""
-    return _check(forward_func, inputs, attributions, 0.0, **options)
+    """Check that every superset of the set is necessary.
+
+    Args:
+        attributions: A bool set of whole features, or scores to cut.
+
+    Returns:
+        Each example's verdict, whether it is proof, and the worst superset.
+    """
+    return _check(forward_func, inputs, attributions, 0.0, max_sets, **options)
 
 
 def _check(
@@ -72,10 +91,10 @@ def _check(
     inputs: TensorOrTuple,
     attributions: TensorOrTuple,
     alpha: float,
+    max_sets: int,
     *,
     atol: float | None = None,
     rtol: float | None = None,
-    max_sets: int = 4096,
     **options: Any,
 ) -> SupersetCheck:
     check_count(max_sets, "max_sets")

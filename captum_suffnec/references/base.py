@@ -11,11 +11,17 @@ class FixedReference(ABC):
 
     @abstractmethod
     def baseline(self, inputs: Tensor, smooth_dims: tuple[int, ...]) -> Tensor:
-        """Return the values for removed features, shaped like ``inputs``.
+        """Compute the values for removed features.
 
         Args:
             inputs: The batch that is explained. Do not change it.
             smooth_dims: Its dimensions in space or time.
+
+        Returns:
+            A tensor shaped like ``inputs``.
+
+        Raises:
+            ValueError: The inputs do not suit this reference.
         """
 
 
@@ -46,20 +52,42 @@ class SampledReference(ABC):
 
     @abstractmethod
     def draw(self, n_samples: int, generator: torch.Generator) -> Tensor:
-        """Return ``(n_samples, ...)`` random values, using only this CPU generator."""
+        """Draw the random values that :meth:`fill` turns into removed features.
+
+        Args:
+            n_samples: How many draws.
+            generator: On the CPU. Use no other source of randomness.
+
+        Returns:
+            ``(n_samples, ...)`` values; each shaped like one input, unless :meth:`fill` is
+            overridden.
+        """
 
     def fill(self, inputs: Tensor, keep: Tensor, draws: Tensor) -> Tensor:
-        """Return the values for removed features, ``(rows or 1, len(draws), *shape)``.
+        """Compute the values for removed features, under each draw.
 
         Args:
             inputs: ``(rows, *shape)``.
             keep: Bool, shaped like ``inputs``. Values returned there are ignored.
             draws: Some of the result of :meth:`draw`, on the inputs' device.
+
+        Returns:
+            ``(rows or 1, len(draws), *shape)`` values.
+
+        Raises:
+            ValueError: The inputs do not suit this reference.
         """
         return draws.unsqueeze(0)
 
     def check(self, inputs: Tensor) -> None:  # noqa: B027
-        """Raise if this batch does not suit the reference. :meth:`fill` sees only parts of it."""
+        """Look at the whole batch once, since :meth:`fill` sees only parts of it.
+
+        Args:
+            inputs: The batch that is explained.
+
+        Raises:
+            ValueError: The batch does not suit this reference.
+        """
 
     @property
     def conditional(self) -> bool:

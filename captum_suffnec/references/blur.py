@@ -15,6 +15,10 @@ class Blur(FixedReference):
         sigma: The standard deviation, in elements. Default: 5% of each dimension's
             length, and at least 1.
 
+    Raises:
+        ValueError: ``sigma`` is not positive; or, on use, the inputs are not floats or have
+            no ``smooth_dims``.
+
     Example:
         >>> SufficientMask(model).attribute(photos, target=3, reference=Blur())
     """

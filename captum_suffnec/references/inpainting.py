@@ -32,6 +32,13 @@ class Inpainting(SampledReference):
         steps: Passes of the diffusion network per sample.
         batch_size: The most images in one such pass. The default keeps memory bounded.
 
+    Raises:
+        ImportError: ``pipeline`` is a name, and ``diffusers`` is not installed.
+        TypeError: ``pipeline`` has no ``unet`` and ``scheduler``.
+        ValueError: The pipeline is latent or conditional, a number is out of range, or both
+            ``value_range`` and ``mean`` are given; or, on use, the inputs do not have the
+            pipeline's shape or the stated range.
+
     Example:
         >>> pipeline = DDPMPipeline.from_pretrained("google/ddpm-cifar10-32")
         >>> reference = Inpainting(pipeline, value_range=(0, 1))
@@ -59,7 +66,7 @@ class Inpainting(SampledReference):
         self._made: tuple[Any, SampleStore] | None = None
 
     def draw(self, n_samples: int, generator: torch.Generator) -> Tensor:
-        """Return one seed per sample, which stands for its starting noise."""
+        # One seed per sample stands for its starting noise.
         return torch.randint(2**32, (n_samples,), generator=generator)
 
     def check(self, inputs: Tensor) -> None:

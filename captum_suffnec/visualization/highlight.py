@@ -14,24 +14,40 @@ class HighlightedText:
     """A string and the ``(start, stop)`` character spans to mark in it.
 
     A notebook shows it as HTML. ``print`` uses colour on a terminal and brackets elsewhere.
+
+    Attributes:
+        text: The whole string.
+        spans: They may overlap, and come in any order.
     """
 
     text: str
     spans: Sequence[Sequence[int]]
 
     def to_html(self) -> str:
-        """Return escaped HTML, with each span in a ``<mark>`` element."""
+        """Render the text for a web page.
+
+        Returns:
+            Escaped HTML, with each span in a ``<mark>`` element.
+        """
         marked = self._render(html.escape, "<mark>", "</mark>")
         # The classes keep Jupyter from typesetting text between dollar signs.
         classes = "tex2jax_ignore mathjax_ignore"
         return f'<span class="{classes}" style="white-space: pre-wrap">{marked}</span>'
 
     def to_ansi(self) -> str:
-        """Return the text for a terminal, with each span in colour."""
+        """Render the text for a terminal.
+
+        Returns:
+            The text with each span in colour, and its own control characters spelt out.
+        """
         return self._render(_printable, "\x1b[1;30;43m", "\x1b[0m")
 
     def to_plain(self) -> str:
-        """Return the text with each span in square brackets."""
+        """Render the text for a log or a file.
+
+        Returns:
+            The text with each span in square brackets.
+        """
         return self._render(_printable, "[", "]")
 
     def _repr_html_(self) -> str:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.explanation import Explanation
+from captum_suffnec.interface.signatures import public
 from captum_suffnec.visualization.figures import ACCENT, new_figure, one_example, outcome_labels
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@public()
 def plot_image(
     explanation: Explanation | Mapping[str, Explanation],
     inputs: Tensor,
@@ -28,9 +30,13 @@ def plot_image(
         explanation: A result of ``explain``, or several by name, one row each.
         inputs: The explained ``(B, C, H, W)``, ``(B, H, W, C)`` or ``(B, H, W)`` batch.
         index: The example to show.
-        mean: With ``std``, the normalisation to undo, to get back to [0, 1]. Without them,
-            the image is stretched to its own range.
-        std: See ``mean``.
+
+    Returns:
+        A figure with three panels for each explanation.
+
+    Raises:
+        TypeError: ``explanation`` is not a result of ``explain``.
+        ValueError: ``inputs`` is not the explained batch of images, or ``index`` is outside it.
 
     Example:
         >>> plot_image(result, photos, mean=IMAGENET_MEAN, std=IMAGENET_STD).savefig("set.png")

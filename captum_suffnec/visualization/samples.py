@@ -5,10 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from typing_extensions import Unpack
 
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import BOTH, side_masks
 from captum_suffnec.core.selection import open_sets
+from captum_suffnec.interface.keywords import (
+    CaptumKeywords,
+    CutKeywords,
+    FeatureKeywords,
+    OutputKeywords,
+    RunKeywords,
+)
+from captum_suffnec.interface.signatures import public
 from captum_suffnec.visualization.figures import check_index, new_figure
 from captum_suffnec.visualization.image import channels_last, draw_outline, draw_picture, rgb_like
 
@@ -17,8 +26,16 @@ if TYPE_CHECKING:
 
 _MOST_SHOWN = 8
 _GREY = 0.5
+_PIXELS_ONLY = "plot_samples shows pixels: pass one tensor as inputs, and no layer."
 
 
+class SampleKeywords(
+    CutKeywords, CaptumKeywords, OutputKeywords, FeatureKeywords, RunKeywords, total=False
+):
+    """The keywords of a gap metric, less ``layer`` and ``n_samples``."""
+
+
+@public(refuses={"layer": ValueError(_PIXELS_ONLY)})
 def plot_samples(
     forward_func: Callable[..., Any],
     inputs: Tensor,
@@ -28,27 +45,28 @@ def plot_samples(
     n_samples: int = 4,
     mean: Sequence[float] | float | None = None,
     std: Sequence[float] | float | None = None,
-    **options: Any,
+    **options: Unpack[SampleKeywords],
 ) -> "Figure":
     """Plot samples with only the set kept and with it removed, and the prediction for each.
 
     Each row begins with the pixels that it keeps, under its mean prediction.
 
     Args:
-        forward_func: The model.
         inputs: A ``(B, C, H, W)``, ``(B, H, W, C)`` or ``(B, H, W)`` batch.
-        attributions: A bool set, or scores to cut.
         index: The example to show. No other is sampled.
         n_samples: Draws per row. The first 8 are shown, and the mean covers all.
-        mean: With ``std``, the normalisation to undo, as for :func:`plot_image`.
-        std: See ``mean``.
-        **options: ``reference``, ``target``, ``size`` and so on, as for the gap metrics.
+
+    Returns:
+        A figure of two rows, beside the input.
+
+    Raises:
+        ValueError: ``inputs`` is not one batch of images.
 
     Example:
         >>> plot_samples(model, x, result.mask, target=3, reference=Inpainting(pipeline))
     """
-    if not isinstance(inputs, Tensor) or options.get("layer") is not None:
-        raise ValueError("plot_samples shows pixels: pass one tensor as inputs, and no layer.")
+    if not isinstance(inputs, Tensor):
+        raise ValueError(_PIXELS_ONLY)
     check_index(index, len(inputs))
     x = _on_cpu(inputs[index])
     with open_sets(forward_func, inputs, attributions, n_samples=n_samples, **options) as opened:

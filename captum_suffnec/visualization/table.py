@@ -24,6 +24,13 @@ def plot_table(
         inputs: The explained ``(B, columns)`` batch.
         index: The row to show.
         max_features: The most columns to list.
+
+    Returns:
+        A figure with the ranking on the left, and the outputs on the right.
+
+    Raises:
+        TypeError: ``explanation`` is not a result of ``explain``.
+        ValueError: ``inputs`` is not the explained batch of rows, or ``index`` is outside it.
     """
     check_count(max_features, "max_features")
     x, mask, attributions = one_example(explanation, inputs, index)
