@@ -13,7 +13,10 @@ from torch import nn
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.model.readout import Activation
+from captum_suffnec.references import Reference
 from captum_suffnec.solvers import Solver
+
+Dims = int | Sequence[int | Sequence[int] | None] | None
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,11 @@ class CaptumKeywords(TypedDict, total=False):
 
     baselines: Annotated[Any, Keyword("What replaces a removed feature, as in Captum. Default: 0.")]
     target: Annotated[
-        Any, Keyword("The output to explain, as in Captum. Default: the whole output.")
+        Any,
+        Keyword(
+            'The output to explain, as in Captum, or ``"all"`` for the whole of it. Default: the '
+            'predicted class with ``activation="softmax"`` and no ``distance``, else the whole.'
+        ),
     ]
     additional_forward_args: Annotated[
         Any,
@@ -74,7 +81,7 @@ class FeatureKeywords(TypedDict, total=False):
     """What the features are, and how one is removed."""
 
     reference: Annotated[
-        Any,
+        Reference | tuple[Reference | None, ...] | None,
         Keyword(
             "An object from ``captum_suffnec.references``, instead of ``baselines``. "
             "For a tuple of inputs, one per input."
@@ -88,14 +95,14 @@ class FeatureKeywords(TypedDict, total=False):
         ),
     ]
     shared_dims: Annotated[
-        Any,
+        Dims,
         Keyword(
             "Dimensions that one feature spans. Default: 1 for 4-D and 5-D inputs. "
             "For a tuple of inputs, one entry per input."
         ),
     ]
     smooth_dims: Annotated[
-        Any,
+        Dims,
         Keyword(
             "Dimensions in space or time. Default: those after 1, for 4-D and 5-D inputs. "
             "For a tuple of inputs, one entry per input."
