@@ -11,8 +11,8 @@ myst_heading_anchors = 3  # so that links to sections work here as they do on Gi
 
 autodoc_default_options = {
     "members": True,
-    # Ours, such as `attribute`, but none from these bases or above.
-    "inherited-members": "Attribution,Module,tuple",
+    # None from these bases or above: UnifiedMask's methods are listed once, under it.
+    "inherited-members": "Attribution,Module,UnifiedMask,tuple",
     # Captum declares these on every attribution, without a body.
     "exclude-members": "attribute_future,compute_convergence_delta",
 }

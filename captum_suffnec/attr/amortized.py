@@ -28,7 +28,6 @@ from captum_suffnec.interface.keywords import (
     GameKeywords,
     Keyword,
     MaskKeywords,
-    ModelKeywords,
     SizeKeywords,
 )
 from captum_suffnec.interface.signatures import public
@@ -63,12 +62,6 @@ class ProposalKeywords(SizeKeywords, MaskKeywords, total=False):
             0,
         ),
     ]
-
-
-class CodeKeywords(ModelKeywords, total=False):
-    """The constructor's arguments that no file stores."""
-
-    network: Annotated[nn.Module | None, Keyword("A module built like the saved object's own.")]
 
 
 @public()
@@ -269,7 +262,11 @@ class AmortizedMask(SetAttribution):
         cls,
         path: str | PathLike[str],
         forward_func: Callable[..., Any],
-        **code: Unpack[CodeKeywords],
+        *,
+        network: nn.Module | None = None,
+        activation: Activation = None,
+        distance: DistanceFunction | None = None,
+        layer: nn.Module | None = None,
     ) -> "AmortizedMask":
         """Read what :meth:`save` wrote.
 
@@ -279,6 +276,7 @@ class AmortizedMask(SetAttribution):
         Args:
             path: The file.
             forward_func: The model, which the file does not hold.
+            network: A module built like the saved object's own.
             activation: Default: the saved one, if it had a name.
 
         Returns:
@@ -289,16 +287,17 @@ class AmortizedMask(SetAttribution):
                 is missing, or ``network`` does not match its weights.
         """
         settings, weights = load_network(Path(path))
-        missing = [name for name in settings["needs"] if code.get(name) is None]
+        activation = settings["activation"] if activation is None else activation
+        code: dict[str, Any] = dict(zip(_CODE, (network, activation, distance, layer), strict=True))
+        missing = [name for name in settings["needs"] if code[name] is None]
         if missing:
             raise ValueError(
                 f"{path} was saved with its own {' and '.join(missing)}, and a file holds no "
                 "code: pass the same to load."
             )
-        code.setdefault("activation", settings["activation"])
         explainer = cls(forward_func, alpha=settings["alpha"], **code)
         layout = Layout(**settings["layout"])
-        network = default_network(layout) if explainer.network is None else explainer.network
+        network = default_network(layout) if network is None else network
         _fill(network, weights, path)
         explainer.network, explainer._layout = network, layout
         explainer.history, explainer._fitted_with = settings["history"], settings["fitted_with"]

@@ -143,7 +143,7 @@ class UnifiedMask(SetAttribution):
 class SufficientMask(UnifiedMask):
     """Finds a small set that keeps the prediction when all else is removed.
 
-    This is :class:`UnifiedMask` at ``alpha=1``.
+    This is :class:`UnifiedMask` at ``alpha=1``, with all of its methods.
 
     Raises:
         ValueError: ``activation`` is unknown.
@@ -201,7 +201,7 @@ def _disjoint(call: Call, max_sets: int) -> Iterator[Outcome]:
 class NecessaryMask(UnifiedMask):
     """Finds a small set whose removal leaves only what the baseline predicts.
 
-    This is :class:`UnifiedMask` at ``alpha=0``.
+    This is :class:`UnifiedMask` at ``alpha=0``, with all of its methods.
 
     Raises:
         ValueError: ``activation`` is unknown.

@@ -115,7 +115,10 @@ class DrawKeywords(TypedDict, total=False):
 
     n_samples: Annotated[
         int | None,
-        Keyword("Draws from a sampled reference, for each of search, validation and report."),
+        Keyword(
+            "Draws from a sampled reference; a search takes as many again to validate, and to "
+            "report. For FANS, the noisy copies in the default pool."
+        ),
     ]
 
 
