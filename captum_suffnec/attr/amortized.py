@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from torch import Tensor, nn
 from typing_extensions import Unpack
@@ -17,19 +17,13 @@ from captum_suffnec.amortized.loss import Recipe
 from captum_suffnec.amortized.networks import default_network
 from captum_suffnec.amortized.proposal import Proposal
 from captum_suffnec.attr.base import SetAttribution, logged
+from captum_suffnec.attr.keywords import NO_SINGLE_SIZE, NO_START, FitKeywords, ProposalKeywords
 from captum_suffnec.core.arguments import TensorOrTuple, format_inputs
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.model.calling import borrowed
 from captum_suffnec.core.model.readout import Activation
 from captum_suffnec.core.objective import check_alpha
-from captum_suffnec.interface.keywords import (
-    CaptumKeywords,
-    GameKeywords,
-    Keyword,
-    MaskKeywords,
-    SizeKeywords,
-)
 from captum_suffnec.interface.signatures import public
 from captum_suffnec.solvers import Gumbel, Penalties, Solver
 from captum_suffnec.solvers.auto import read_solver
@@ -39,29 +33,6 @@ from captum_suffnec.validation import check_count
 _CODE = ("network", "activation", "distance", "layer")
 # What says how features are removed. A call that forgets one asks another question.
 _REMOVAL = (("baselines", "reference"), ("fixed",), ("feature_mask",))
-_NO_START = {
-    "start": TypeError("start is for UnifiedMask: an AmortizedMask starts from its network.")
-}
-_NO_SIZE = {"size": TypeError("One fit serves a range of sizes: pass sizes=(low, high), not size.")}
-
-
-class FitKeywords(CaptumKeywords, GameKeywords, total=False):
-    """The problem that a network is trained for."""
-
-    device: Annotated[Any, Keyword("Where batches go. Default: to the model's parameters.")]
-
-
-class ProposalKeywords(SizeKeywords, MaskKeywords, total=False):
-    """The keywords of ``AmortizedMask.explain``."""
-
-    refine: Annotated[
-        int,
-        Keyword(
-            "Gradient steps on each example, from the proposal. Or name a ``solver`` to run from "
-            'it: under ``"auto"``, none does.',
-            0,
-        ),
-    ]
 
 
 @public()
@@ -106,7 +77,7 @@ class AmortizedMask(SetAttribution):
         self._layout: Layout | None = None
         self._fitted_with: list[str] = []
 
-    @public(refuses=_NO_SIZE)
+    @public(refuses=NO_SINGLE_SIZE)
     def fit(
         self,
         data: Any,
@@ -164,7 +135,7 @@ class AmortizedMask(SetAttribution):
         return self
 
     @logged
-    @public(refuses=_NO_START)
+    @public(refuses=NO_START)
     def attribute(
         self,
         inputs: TensorOrTuple,
@@ -186,7 +157,7 @@ class AmortizedMask(SetAttribution):
             )
         )
 
-    @public(refuses=_NO_START)
+    @public(refuses=NO_START)
     def explain(
         self,
         inputs: TensorOrTuple,

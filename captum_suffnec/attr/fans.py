@@ -1,12 +1,13 @@
 """Feature attribution with necessity and sufficiency (FANS)."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Any
 
 import torch
 from typing_extensions import Unpack
 
 from captum_suffnec.attr.base import SetAttribution, logged, warn_about
+from captum_suffnec.attr.keywords import NO_TOLERANCE, FANSKeywords, ScoreKeywords
 from captum_suffnec.attr.results import read_names, to_explanation
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.explanation import Explanation
@@ -17,13 +18,6 @@ from captum_suffnec.fans.dual_stage import DualStageTest, split_pool_options
 from captum_suffnec.fans.gains import mean_gains
 from captum_suffnec.fans.score import FANSScore
 from captum_suffnec.fans.score_game import ScoreGame
-from captum_suffnec.interface.keywords import (
-    CaptumKeywords,
-    GameKeywords,
-    Keyword,
-    PoolKeywords,
-    SearchKeywords,
-)
 from captum_suffnec.interface.signatures import public
 from captum_suffnec.solvers import Gumbel
 from captum_suffnec.solvers.auto import read_solver
@@ -32,23 +26,6 @@ from captum_suffnec.validation import check_count
 
 # The stand-in has no exact value to land on, so it needs fewer steps than a mask.
 _GUMBEL = Gumbel(steps=50)
-_NO_TOLERANCE = dict.fromkeys(
-    ("atol", "rtol"),
-    ValueError("FANS takes a size, not atol or rtol: the full set always scores 1."),
-)
-
-
-class ScoreKeywords(CaptumKeywords, PoolKeywords, GameKeywords, total=False):
-    """The problem and the pool."""
-
-
-class FANSKeywords(PoolKeywords, GameKeywords, SearchKeywords, total=False):
-    """The keywords of ``FANSAttribution.explain``."""
-
-    size: Annotated[
-        int | float | None,
-        Keyword("At most this many features (int), or this fraction, rounded up.", DEFAULT_SIZE),
-    ]
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -76,7 +53,7 @@ class FANSAttribution(SetAttribution):
     """
 
     @logged
-    @public(refuses=_NO_TOLERANCE)
+    @public(refuses=NO_TOLERANCE)
     def attribute(
         self,
         inputs: TensorOrTuple,
@@ -98,7 +75,7 @@ class FANSAttribution(SetAttribution):
             )
         )
 
-    @public(refuses=_NO_TOLERANCE)
+    @public(refuses=NO_TOLERANCE)
     def explain(
         self,
         inputs: TensorOrTuple,

@@ -9,30 +9,18 @@ from typing_extensions import Unpack
 
 from captum_suffnec.attr.base import SetAttribution, logged
 from captum_suffnec.attr.call import Call
+from captum_suffnec.attr.keywords import NO_SIZE, AlternativesKeywords, SweepKeywords
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.model.readout import Activation
 from captum_suffnec.core.objective import check_alpha
 from captum_suffnec.interface.keywords import (
-    CaptumKeywords,
     ExplainKeywords,
-    MaskKeywords,
-    StartKeywords,
 )
 from captum_suffnec.interface.signatures import public
 from captum_suffnec.solvers.pipeline import Outcome
 from captum_suffnec.validation import check_count
-
-_NO_SIZE = ValueError("alternatives needs a test of sufficiency: pass atol or rtol, not size.")
-
-
-class SweepKeywords(CaptumKeywords, ExplainKeywords, total=False):
-    """Every argument of ``explain`` after the inputs."""
-
-
-class AlternativesKeywords(CaptumKeywords, MaskKeywords, StartKeywords, total=False):
-    """The same, less ``size``."""
 
 
 @public()
@@ -164,7 +152,7 @@ class SufficientMask(UnifiedMask):
             forward_func, alpha=1.0, activation=activation, distance=distance, layer=layer
         )
 
-    @public(refuses={"size": _NO_SIZE})
+    @public(refuses=NO_SIZE)
     def alternatives(
         self, inputs: TensorOrTuple, *, max_sets: int = 5, **options: Unpack[AlternativesKeywords]
     ) -> list[Explanation]:

@@ -1,0 +1,70 @@
+"""The keywords that each attribution class takes, and those that it refuses with a cure."""
+
+from typing import Annotated, Any
+
+from captum_suffnec.core.objective import DEFAULT_SIZE
+from captum_suffnec.interface.keywords import (
+    CaptumKeywords,
+    ExplainKeywords,
+    GameKeywords,
+    Keyword,
+    MaskKeywords,
+    PoolKeywords,
+    SearchKeywords,
+    SizeKeywords,
+    StartKeywords,
+)
+
+NO_SIZE = {
+    "size": ValueError("alternatives needs a test of sufficiency: pass atol or rtol, not size.")
+}
+NO_TOLERANCE = dict.fromkeys(
+    ("atol", "rtol"),
+    ValueError("FANS takes a size, not atol or rtol: the full set always scores 1."),
+)
+NO_START = {
+    "start": TypeError("start is for UnifiedMask: an AmortizedMask starts from its network.")
+}
+NO_SINGLE_SIZE = {
+    "size": TypeError("One fit serves a range of sizes: pass sizes=(low, high), not size.")
+}
+
+
+class SweepKeywords(CaptumKeywords, ExplainKeywords, total=False):
+    """Every argument of ``explain`` after the inputs."""
+
+
+class AlternativesKeywords(CaptumKeywords, MaskKeywords, StartKeywords, total=False):
+    """The same, less ``size``."""
+
+
+class ScoreKeywords(CaptumKeywords, PoolKeywords, GameKeywords, total=False):
+    """The problem and the pool."""
+
+
+class FANSKeywords(PoolKeywords, GameKeywords, SearchKeywords, total=False):
+    """The keywords of ``FANSAttribution.explain``."""
+
+    size: Annotated[
+        int | float | None,
+        Keyword("At most this many features (int), or this fraction, rounded up.", DEFAULT_SIZE),
+    ]
+
+
+class FitKeywords(CaptumKeywords, GameKeywords, total=False):
+    """The problem that a network is trained for."""
+
+    device: Annotated[Any, Keyword("Where batches go. Default: to the model's parameters.")]
+
+
+class ProposalKeywords(SizeKeywords, MaskKeywords, total=False):
+    """The keywords of ``AmortizedMask.explain``."""
+
+    refine: Annotated[
+        int,
+        Keyword(
+            "Gradient steps on each example, from the proposal. Or name a ``solver`` to run from "
+            'it: under ``"auto"``, none does.',
+            0,
+        ),
+    ]
