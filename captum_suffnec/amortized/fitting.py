@@ -154,7 +154,7 @@ class Fitting:
                 "network shares a part with the model, which training would change. "
                 "Give it a copy.deepcopy of that part."
             )
-        usable: Tensor = game.everyone[~is_trivial(game, None)]
+        usable: Tensor = game.everyone[~is_trivial(game)]
         if not len(usable):
             raise ValueError(
                 "The baseline alone gives the same prediction on a sample of data, so there is "

@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from captum_suffnec.core.game import Game
+from captum_suffnec.core.goals import Goal
 from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.model.finite import check_finite
-from captum_suffnec.core.objective import Objective
 from captum_suffnec.solvers.gradient.penalized import Penalties, bernoulli_sets, penalty
-from captum_suffnec.solvers.gradient.relaxed import BARRED, CutAtArea, SoftGaps, Task
+from captum_suffnec.solvers.gradient.relaxed import BARRED, CutAtArea, soft_outputs
 from captum_suffnec.solvers.pipeline import is_trivial
 from captum_suffnec.validation import check_weight
 
@@ -89,14 +89,14 @@ class Lesson:
     def gradient(self, scores: Tensor) -> Tensor:
         """The loss's gradient for ``(B, features)`` scores; zero with nothing to explain."""
         game, gradient = self.game, torch.zeros_like(scores)
-        examples = game.everyone[~is_trivial(game, None) & (self.size > 0)]
+        examples = game.everyone[~is_trivial(game) & (self.size > 0)]
         if not len(examples):
             return gradient
         own = scores[examples].detach().requires_grad_()
-        task = Task(game, Objective(self.recipe.alpha, game.removable, self.size), examples)
+        goal = Goal(game, examples, self.recipe.alpha)
         with self.path.searching():
             form = self.recipe.penalties
-            loss = self._by_area(task, own) if form is None else self._by_penalty(task, own, form)
+            loss = self._by_area(goal, own) if form is None else self._by_penalty(goal, own, form)
             check_finite(loss, examples, "of a training batch, with features partly removed")
             found = torch.autograd.grad(loss.sum(), own)[0].nan_to_num(0, 0, 0)
         if form is None:  # examples with little to explain have steep losses, and must not rule
@@ -111,17 +111,17 @@ class Lesson:
     def _now(self, ends: tuple[float, float]) -> float:
         return ends[0] * (ends[1] / ends[0]) ** self.progress
 
-    def _by_area(self, task: Task, scores: Tensor) -> Tensor:
-        examples, gaps = task.examples, SoftGaps(task)
+    def _by_area(self, goal: Goal, scores: Tensor) -> Tensor:
+        examples = goal.examples
         noisy = scores + self._now(_NOISE) * self.noise[examples, 0]
-        logits = (noisy * self._now(_SHARPNESS)).where(task.objective.allowed[examples], BARRED)
+        logits = (noisy * self._now(_SHARPNESS)).where(self.game.removable[examples], BARRED)
         sets = CutAtArea.apply(logits, self.size[examples].unsqueeze(1).float(), 0.0).unsqueeze(1)
-        predictions = gaps.predict(sets, self._draws, self.path)
-        gap = gaps.gap(predictions) / (1 if gaps.log_odds else self.game.scale[examples])
-        loss = gaps.loss(predictions) + _GAP_WEIGHT * gap
+        outputs = soft_outputs(goal, sets, self._draws, self.path)
+        gap = goal.gaps(goal.mean(outputs)) / (1 if goal.in_log_odds else goal.scale)
+        loss = goal.loss(outputs) + _GAP_WEIGHT * gap[:, 0]
         if not (self.recipe.leak_penalty and self.recipe.alpha and self.game.features.smooth):
             return loss
-        leak = self._leak(sets, examples, gaps.log_odds)
+        leak = self._leak(sets, examples, goal.in_log_odds)
         return loss + _LEAK_WEIGHT * self.recipe.alpha * self.recipe.leak_penalty * leak
 
     def _leak(self, sets: Tensor, examples: Tensor, log_odds: bool) -> Tensor:
@@ -137,10 +137,10 @@ class Lesson:
             moved = (1 - game.distance(goal, values.mean(1)) / game.scale[examples]).relu()
         return moved * lacks_evidence
 
-    def _by_penalty(self, task: Task, scores: Tensor, form: Penalties) -> Tensor:
-        allowed, gaps = task.objective.allowed[task.examples], SoftGaps(task, log_odds=False)
-        sets = bernoulli_sets(scores, self.noise[task.examples], allowed, form)
-        gap = gaps.gap(gaps.predict(sets, self._draws, self.path))
+    def _by_penalty(self, goal: Goal, scores: Tensor, form: Penalties) -> Tensor:
+        allowed = self.game.removable[goal.examples]
+        sets = bernoulli_sets(scores, self.noise[goal.examples], allowed, form)
+        gap = goal.gaps(goal.mean(soft_outputs(goal, sets, self._draws, self.path)))[:, 0]
         return gap + penalty(scores.sigmoid() * allowed, self.game.features.grids, allowed, form)
 
 

@@ -1,19 +1,17 @@
 """From a network's scores to sets."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from captum_suffnec.amortized.layout import Condition, Layout
+from captum_suffnec.core.constraints import DEFAULT_SIZE
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.objective import DEFAULT_SIZE, Objective
-from captum_suffnec.core.ranking import rank_features
+from captum_suffnec.core.objective import Objective
 from captum_suffnec.core.selection import feature_scores
-from captum_suffnec.solvers.base import Advance, Solution, Solver
-from captum_suffnec.solvers.starts import better_of, cut_ranking
+from captum_suffnec.solvers.base import Advance, Solution, Solver, best_of
+from captum_suffnec.solvers.cutting import cut_ranking
 
 _VALUES_PER_PASS = 2**18
 
@@ -36,29 +34,19 @@ class Proposal(Solver):
     layout: Layout
     then: Solver | None = None
 
-    def solve(
-        self, game: Game, objectives: Sequence[Objective], examples: Tensor, advance: Advance
-    ) -> list[Solution]:
-        return [self._solve(game, objective, examples, advance) for objective in objectives]
-
-    def _solve(
-        self, game: Game, objective: Objective, examples: Tensor, advance: Advance
-    ) -> Solution:
-        propose, most = partial(self._propose, game, objective, examples), objective.size[examples]
-        if objective.tolerance is None:
-            found = propose(most)
-        else:  # the first answer tells which size to ask for
-            first = propose((most * DEFAULT_SIZE).ceil())
-            found = better_of(game, objective, first, propose(first.size), examples)
+    def solve(self, objective: Objective, advance: Advance) -> Solution:
+        if objective.minimises_size:  # the first answer tells which size to ask for
+            first = self._propose(objective, (objective.max_size * DEFAULT_SIZE).ceil())
+            found = best_of(objective, first, self._propose(objective, first.size))
+        else:
+            found = self._propose(objective, objective.max_size)
         if self.then is None:
             return found
-        start = Solution.blank(len(game.everyone), game)
-        start.put(examples, found)
-        return self.then.solve(game, [replace(objective, start=start.ranks)], examples, advance)[0]
+        return self.then.solve(replace(objective, start=found.ranks), advance)
 
-    def _propose(
-        self, game: Game, objective: Objective, examples: Tensor, size: Tensor
-    ) -> Solution:
+    def _propose(self, objective: Objective, size: Tensor) -> Solution:
+        game, examples = objective.game, objective.goal.examples
+
         def score(places: Tensor) -> Tensor:
             condition = self.layout.condition(game, examples[places], size[places])
             return network_scores(self.network, game, examples[places], condition).float()
@@ -66,5 +54,4 @@ class Proposal(Solver):
         fitting = max(1, _VALUES_PER_PASS // sum(x[0].numel() for x in game.inputs))
         step = game.rows_per_pass if examples.is_cuda else min(fitting, game.rows_per_pass)
         scores = torch.cat([score(part) for part in game.everyone[: len(examples)].split(step)])
-        ranks = rank_features(scores, objective.allowed[examples], game.generator("ties"))
-        return cut_ranking(game, objective, ranks, examples)
+        return cut_ranking(objective, objective.rank(scores))

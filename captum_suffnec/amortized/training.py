@@ -27,11 +27,13 @@ from captum_suffnec.amortized.loss import (
     standardised,
 )
 from captum_suffnec.amortized.proposal import Proposal, network_scores
+from captum_suffnec.core.constraints import Size
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.model.fast_path import FastPath
-from captum_suffnec.core.objective import Constraint
+from captum_suffnec.core.objective import make_objective
 from captum_suffnec.core.seeding import derive_seed, seeded
 from captum_suffnec.runs.workers import Workers
+from captum_suffnec.solvers.base import silently
 from captum_suffnec.solvers.gradient.descent import LogisticNoise
 from captum_suffnec.validation import check_count, check_weight
 
@@ -197,8 +199,8 @@ class Training:
             self.layout.check(game, "validation")
             if self.layout.columns is None:
                 game = game.on_columns(game.prediction.argmax(1))
-            middle = Constraint(math.sqrt(math.prod(recipe.sizes)))
-            objective = middle.objective(game, recipe.alpha, game.removable)
+            middle = Size(math.sqrt(math.prod(recipe.sizes)))
+            objective = make_objective(game, middle, recipe.alpha, game.removable)
             proposal = Proposal(self.network, self.layout)
-            (found,) = proposal.solve(game, [objective], game.everyone, lambda _work: None)
-            return float(objective.gaps(game, found.sets.unsqueeze(1), game.everyone).sum())
+            found = proposal.solve(objective, silently)
+            return float(objective.gaps(found.sets.unsqueeze(1)).sum())

@@ -23,7 +23,7 @@ from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.model.calling import borrowed
 from captum_suffnec.core.model.readout import Activation
-from captum_suffnec.core.objective import check_alpha
+from captum_suffnec.core.sides import check_alpha
 from captum_suffnec.interface.signatures import public
 from captum_suffnec.solvers import Gumbel, Penalties, Solver
 from captum_suffnec.solvers.auto import read_solver

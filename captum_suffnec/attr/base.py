@@ -13,10 +13,10 @@ from torch import nn
 from captum_suffnec.attr.call import Call
 from captum_suffnec.attr.results import read_names
 from captum_suffnec.core.arguments import TensorOrTuple
+from captum_suffnec.core.constraints import read_constraint
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.model.readout import Activation, check_activation
-from captum_suffnec.core.objective import Constraint
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.selection import feature_scores
 from captum_suffnec.interface.signatures import F
@@ -96,7 +96,7 @@ class SetAttribution(Attribution, ABC):
         feature_names: Sequence[str] | None = None,
         **problem: Any,
     ) -> Iterator[Call]:
-        constraint, chosen = Constraint(size, atol, rtol), read_solver(solver)
+        constraint, chosen = read_constraint(size, atol, rtol), read_solver(solver)
         progress = self.get_name() if show_progress else None
         as_tuple = self._gives_tuples(inputs)
         with open_game(self.forward_func, inputs, **self._model_options, **problem) as game:

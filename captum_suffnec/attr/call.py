@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from captum_suffnec.attr.results import to_explanation
+from captum_suffnec.core.constraints import Constraint
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.objective import Constraint
 from captum_suffnec.solvers import Solver
 from captum_suffnec.solvers.pipeline import Outcome, find_sets
 

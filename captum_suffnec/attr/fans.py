@@ -10,8 +10,12 @@ from captum_suffnec.attr.base import SetAttribution, logged, warn_about
 from captum_suffnec.attr.keywords import NO_TOLERANCE, FANSKeywords, ScoreKeywords
 from captum_suffnec.attr.results import read_names, to_explanation
 from captum_suffnec.core.arguments import TensorOrTuple
+from captum_suffnec.core.constraints import (
+    DEFAULT_SIZE,
+    Size,
+)
 from captum_suffnec.core.explanation import Explanation
-from captum_suffnec.core.objective import DEFAULT_SIZE, Constraint
+from captum_suffnec.core.objective import make_objective
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.selection import open_sets
 from captum_suffnec.fans.dual_stage import DualStageTest, split_pool_options
@@ -97,7 +101,7 @@ class FANSAttribution(SetAttribution):
         size, solver = problem.pop("size", None), problem.pop("solver", "auto")
         progress = "FANS" if problem.pop("show_progress", False) else None
         feature_names = problem.pop("feature_names", None)
-        constraint, chosen = Constraint(DEFAULT_SIZE if size is None else size), read_solver(solver)
+        constraint, chosen = Size(DEFAULT_SIZE if size is None else size), read_solver(solver)
         chosen = _GUMBEL if solver == "gumbel" else chosen
         pool, problem = split_pool_options(problem)
         problem |= {"baselines": baselines, "target": target, "feature_mask": feature_mask}
@@ -105,14 +109,12 @@ class FANSAttribution(SetAttribution):
         with open_game(self.forward_func, inputs, **problem) as game:
             names, test = read_names(game, feature_names), DualStageTest(game, **pool)
             scores = ScoreGame.of(test)
-            objective = constraint.objective(scores, 1.0, game.features.available)
-            searched = game.everyone[~scores.trivial & (objective.size > 0)]
-            (solution,), solvers = run_solvers(
-                scores, [objective], searched, chosen, progress, _GUMBEL
-            )
+            objective = make_objective(scores, constraint, 1.0, game.features.available)
+            searched = game.everyone[~scores.trivial & (objective.max_size > 0)]
+            (solution,), solvers = run_solvers([objective], searched, chosen, progress, _GUMBEL)
             verdict = test.score(solution.sets)
-            both_sides = constraint.objective(game, 0.5, game.features.available)
-            outcome = report(game, both_sides, solution, solvers, scores.trivial.tolist(), False)
+            both_sides = make_objective(game, constraint, 0.5, game.features.available)
+            outcome = report(both_sides, solution, solvers, scores.trivial.tolist(), False)
             result = to_explanation(game, outcome, self._gives_tuples(inputs), names)
         pairs = zip(result.status, verdict.status, strict=True)
         status = [tested if own == "found" else own for own, tested in pairs]

@@ -14,7 +14,7 @@ from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.model.readout import Activation
-from captum_suffnec.core.objective import check_alpha
+from captum_suffnec.core.sides import check_alpha
 from captum_suffnec.interface.keywords import (
     ExplainKeywords,
 )
@@ -181,7 +181,7 @@ def _disjoint(call: Call, max_sets: int) -> Iterator[Outcome]:
         met &= outcome.solution.size > 0
         if turn and not met.any():
             return
-        yield outcome.only(met, call.game) if turn else outcome
+        yield outcome.only(met) if turn else outcome
         allowed = allowed & ~outcome.solution.sets & met.unsqueeze(1)
 
 

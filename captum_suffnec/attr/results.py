@@ -8,8 +8,8 @@ from torch import Tensor
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.objective import KEPT, REMOVED
 from captum_suffnec.core.ranking import to_attributions
+from captum_suffnec.core.sides import KEPT, REMOVED
 from captum_suffnec.solvers.base import Solution
 from captum_suffnec.solvers.pipeline import Outcome
 
@@ -60,8 +60,8 @@ def to_explanation(
         baseline_prediction=like_output(game.empty),
         kept_prediction=like_output(measured.predictions[:, KEPT]),
         removed_prediction=like_output(measured.predictions[:, REMOVED]),
-        tolerance=outcome.objective.tolerance,
-        alpha=outcome.objective.alpha,
+        tolerance=outcome.objective.tolerance if outcome.objective.minimises_size else None,
+        alpha=outcome.objective.goal.alpha,
         n_evaluations=game.model.counts.clone(),
         solver=outcome.solver,
         status=outcome.status,

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from captum_suffnec.core.distance import check_distances
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.objective import BOTH, REMOVED, side_distances, side_goals, side_masks
+from captum_suffnec.core.goals import Goal
+from captum_suffnec.core.sides import BOTH, REMOVED, Sides, side_masks
 
 
 @dataclass(frozen=True)
@@ -20,23 +21,21 @@ class Measurement:
     predictions: Tensor
 
 
-def measure(
-    game: Game, sets: Tensor, examples: Tensor, sides: tuple[int, ...] = BOTH
-) -> Measurement:
+def measure(goal: Goal, sets: Tensor, sides: Sides = BOTH) -> Measurement:
     """Measure ``(E, features)`` sets on the user's model as it is."""
-    samples = game.samples(side_masks(sets.unsqueeze(1), sides), examples)
-    goals = side_goals(game, examples, sides)
+    game, examples, ends = goal.game, goal.examples, goal.of_full_set(sides)
+    samples = game.samples(side_masks(sets.unsqueeze(1), sides), examples).unsqueeze(1)
     # The full set meets both goals by definition; another batch shape must not blur that.
-    full = (sets | ~game.removable[examples]).all(1).view(-1, 1, 1)
-    predictions = torch.where(full, goals, samples.mean(2))
-    gaps = check_distances(side_distances(game, predictions, goals, sides))
-    if game.exact:
-        return Measurement(gaps, torch.zeros_like(gaps), predictions)
-    if REMOVED in sides:  # f_empty shares these draws, so only the difference is noisy
-        samples[:, -1] -= game.empty_samples[examples]
-    moved = predictions + _error_away_from(goals, predictions, samples, game)
-    stderr = (side_distances(game, moved, goals, sides) - gaps).abs()
-    return Measurement(gaps, stderr, predictions)
+    full = (sets | ~game.removable[examples]).all(1).view(-1, 1, 1, 1)
+    predictions = torch.where(full, ends, samples.mean(3))
+    gaps = check_distances(goal.side_gaps(predictions))
+    stderr = torch.zeros_like(gaps)
+    if not game.exact:
+        if REMOVED in sides:  # f_empty shares these draws, so only the difference is noisy
+            samples[:, 0, -1] -= game.empty_samples[examples]
+        moved = predictions + _error_away_from(ends, predictions, samples, game)
+        stderr = (goal.side_gaps(moved) - gaps).abs()
+    return Measurement(gaps[:, 0], stderr[:, 0], predictions[:, 0])
 
 
 def scale_stderr(game: Game) -> Tensor:

@@ -1,144 +1,140 @@
-"""What a solver minimises, and under which constraint."""
+"""What success is: the one object that every solver asks."""
 
-import math
-from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from captum_suffnec.core.constraints import Constraint
 from captum_suffnec.core.game import Game
+from captum_suffnec.core.goals import Goal
 from captum_suffnec.core.ranking import rank_features
 
-KEPT, REMOVED = 0, 1
-BOTH = (KEPT, REMOVED)
-DEFAULT_RTOL = 0.1
-DEFAULT_SIZE = 0.1  # where a tolerance has no meaning
+
+class Evaluation(NamedTuple):
+    """``(E, M)`` gaps, and the same without the sides that overshoot and so need fewer features."""
+
+    gaps: Tensor
+    shortfalls: Tensor
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Objective:
-    """The least unified gap within ``size``, or else the least size within ``tolerance``.
+    """The problem that a :class:`Solver` gets: ``E`` examples, each with ``F`` features.
+
+    Sets are ``(E, M, F)`` bool tensors: ``M`` candidates for each example, which share the model's
+    batches. ``objective[places]`` is the same problem for some of the examples.
 
     Attributes:
-        alpha: The weight of sufficiency.
-        allowed: ``(B, features)``; the features that may be chosen.
-        size: ``(B,)``; the most features. All allowed ones under a tolerance.
-        tolerance: ``(B,)``, or None when the size is the constraint.
-        start: ``(B, features)`` ranks from which a search may start.
+        allowed: ``(E, F)`` bool; the features that may be chosen.
+        max_size: ``(E,)``; the most features in a set.
+        tolerance: ``(E,)``; the gap at which only a smaller set is a better one. If the user gave
+            a ``size``, this is the model's rounding error.
+        minimises_size: Whether a set must meet the tolerance, and be as small as it can.
+            Otherwise it must have the least gap within ``max_size``.
+        start: ``(E, F)`` ranks from 0 that the user offers as a start, or None.
+        goal: The model's predictions and their gaps, for the solvers of this package.
     """
 
-    alpha: float
+    goal: Goal
     allowed: Tensor
-    size: Tensor
-    tolerance: Tensor | None = None
+    max_size: Tensor
+    tolerance: Tensor
+    minimises_size: bool
     start: Tensor | None = None
 
+    def __len__(self) -> int:
+        return len(self.allowed)
+
+    def __getitem__(self, places: Tensor | slice) -> "Objective":
+        return replace(
+            self,
+            goal=self.goal[places],
+            allowed=self.allowed[places],
+            max_size=self.max_size[places],
+            tolerance=self.tolerance[places],
+            start=None if self.start is None else self.start[places],
+        )
+
+    def gaps(self, sets: Tensor) -> Tensor:
+        """Run the model, and say how far each set is from its goal.
+
+        Args:
+            sets: ``(E, M, F)``, or ``(1, M, F)`` if all examples share them.
+
+        Returns:
+            ``(E, M)`` unified gaps. Lower is better.
+        """
+        return self.gaps_of(sets, self.goal.predict(sets))
+
+    def passes(self, sets: Tensor) -> Tensor:
+        """Run the model, and say which sets are good enough.
+
+        Args:
+            sets: As for :meth:`gaps`.
+
+        Returns:
+            ``(E, M)`` bool: whether each gap is within the tolerance.
+        """
+        return self.within(self.gaps(sets))
+
+    def best(self, sets: Tensor, gaps: Tensor | None = None) -> Tensor:
+        """Choose each example's best set.
+
+        That is the smallest one that passes, or else the one of least gap. Gaps within rounding
+        tie, and ties go to the smaller set, then to the lower gap, then to the first.
+
+        Args:
+            sets: As for :meth:`gaps`. One above ``max_size`` is never preferred.
+            gaps: Their gaps, if known, which spares the model's passes.
+
+        Returns:
+            ``(E,)`` indices into the ``M`` sets.
+        """
+        gaps, sizes = self.gaps(sets) if gaps is None else gaps, sets.sum(2)
+        gaps = gaps.masked_fill(sizes > self.max_size.unsqueeze(1), torch.inf)
+        least = gaps.amin(1)
+        enough = self.tolerance.where(least <= self.tolerance, least + self.rounding)
+        sizes = sizes.where(gaps <= enough.unsqueeze(1), sets.shape[2] + 1)
+        return gaps.where(sizes == sizes.amin(1, keepdim=True), torch.inf).argmin(1)
+
+    # The rest serves the solvers of this package, and is no part of the public contract.
+
     @property
-    def sides(self) -> tuple[int, ...]:
-        return weighted_sides(self.alpha)
+    def game(self) -> Game:
+        return self.goal.game
 
-    def gaps(self, game: Game, sets: Tensor, examples: Tensor) -> Tensor:
-        """``(E, M)`` unified gaps of hard sets."""
-        return weigh(side_gaps(game, sets, examples, self.sides), self.alpha)
+    @cached_property
+    def rounding(self) -> Tensor:
+        return self.game.rounding()[self.goal.examples]
 
+    def within(self, gaps: Tensor) -> Tensor:
+        return gaps <= self.tolerance.unsqueeze(1)
 
-def weighted_sides(*alphas: float) -> tuple[int, ...]:
-    """The sides that count for any of these weights."""
-    return (KEPT,) * (max(alphas) > 0) + (REMOVED,) * (min(alphas) < 1)
+    def gaps_of(self, sets: Tensor, predictions: Tensor) -> Tensor:
+        # For a solver that has the goal's predictions already, from a cache or another alpha.
+        return self.goal.gaps(predictions)
 
+    def evaluate(self, sets: Tensor) -> Evaluation:
+        predictions = self.goal.predict(sets)
+        shortfalls = self.goal.weigh(self.goal.side_shortfalls(predictions))
+        return Evaluation(self.goal.gaps(predictions), shortfalls)
 
-def weigh(values: Tensor, alpha: float) -> Tensor:
-    """Combine a last axis that holds both sides, or the only one that counts."""
-    if values.shape[-1] == 1:
-        return values[..., 0]
-    return alpha * values[..., KEPT] + (1 - alpha) * values[..., REMOVED]
+    def rank(self, scores: Tensor) -> Tensor:
+        return rank_features(scores, self.allowed, self.game.generator("ties"))
 
-
-def side_masks(sets: Tensor, sides: tuple[int, ...]) -> Tensor:
-    """Turn ``(E, M, F)`` hard or soft sets into what each side keeps, ``(E, M * sides, F)``."""
-    if sides == (KEPT,):
-        return sets
-    rest = ~sets if sets.dtype == torch.bool else 1 - sets
-    return rest if sides == (REMOVED,) else torch.stack([sets, rest], 2).flatten(1, 2)
-
-
-def side_goals(game: Game, examples: Tensor, sides: tuple[int, ...]) -> Tensor:
-    """``(E, sides, K)``: f(x) for the kept side and f_empty for the removed one."""
-    return torch.stack([(game.empty if side else game.prediction)[examples] for side in sides], 1)
+    def on(self, game: Game) -> "Objective":
+        # The same question on other draws, or by a faster path.
+        return self if game is self.game else replace(self, goal=replace(self.goal, game=game))
 
 
-def side_starts(game: Game, examples: Tensor, sides: tuple[int, ...]) -> Tensor:
-    """``(E, sides, K)``: what each side predicts for the empty set, which is the other's goal."""
-    return side_goals(game, examples, tuple(1 - side for side in sides))
-
-
-def side_predictions(game: Game, sets: Tensor, examples: Tensor, sides: tuple[int, ...]) -> Tensor:
-    """``(E, M, sides, K)`` restricted predictions of hard sets."""
-    return game.predict(side_masks(sets, sides), examples).unflatten(1, (-1, len(sides)))
-
-
-def side_distances(game: Game, values: Tensor, goals: Tensor, sides: tuple[int, ...]) -> Tensor:
-    """Gaps of ``(..., sides, K)`` predictions, in the definitions' order of arguments."""
-    pairs = zip(sides, values.unbind(-2), goals.unbind(-2), strict=True)
-    gaps = [game.distance(v, goal) if side else game.distance(goal, v) for side, v, goal in pairs]
-    return gaps[0].unsqueeze(-1) if len(gaps) == 1 else torch.stack(gaps, -1)
-
-
-def side_gaps(game: Game, sets: Tensor, examples: Tensor, sides: tuple[int, ...]) -> Tensor:
-    """``(E, M, sides)`` gaps of hard sets."""
-    values = side_predictions(game, sets, examples, sides)
-    return side_distances(game, values, side_goals(game, examples, sides).unsqueeze(1), sides)
-
-
-def check_alpha(alpha: Any) -> float:
-    """Return ``alpha`` as a float in [0, 1]."""
-    if not isinstance(alpha, Real) or not 0 <= float(alpha) <= 1:
-        raise ValueError(f"alpha must be from 0 (necessary) to 1 (sufficient), got {alpha!r}.")
-    return float(alpha)
-
-
-@dataclass(frozen=True)
-class Constraint:
-    """The user's ``size``, or ``atol`` and ``rtol``."""
-
-    size: int | float | None = None
-    atol: float | None = None
-    rtol: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.size is not None and (self.atol is not None or self.rtol is not None):
-            raise ValueError("Pass size, or atol and rtol, but not both kinds of constraint.")
-        for name, value in (("atol", self.atol), ("rtol", self.rtol)):
-            if value is not None and not (isinstance(value, Real) and 0 <= value < math.inf):
-                raise ValueError(f"{name} must be a number of 0 or more, got {value!r}.")
-        most = math.inf if isinstance(self.size, Integral) else 1
-        number = isinstance(self.size, Real) and not isinstance(self.size, bool)
-        if self.size is not None and not (number and 0 < self.size <= most):
-            raise ValueError(
-                "size must be a count of features (an int of 1 or more) or a fraction of them "
-                f"(a float above 0, up to 1), got {self.size!r}."
-            )
-
-    def most_features(self, counts: Tensor) -> Tensor:
-        """The largest allowed set, for examples with these numbers of features."""
-        if self.size is None:
-            return counts
-        if isinstance(self.size, Integral):
-            return counts.clamp_max(int(self.size))
-        # The factor keeps 10% of 30 at 3, though 0.1 * 30 is above 3 in floating point.
-        return (counts.cpu().double() * (float(self.size) * (1 - 1e-7))).ceil().to(counts)
-
-    def tolerance(self, game: Game) -> Tensor:
-        """``(B,)``: the gap to meet, where no size is given."""
-        rtol = DEFAULT_RTOL if self.atol is None and self.rtol is None else self.rtol or 0.0
-        return ((self.atol or 0.0) + rtol * game.scale).maximum(game.rounding())
-
-    def objective(
-        self, game: Game, alpha: float, allowed: Tensor, start: Tensor | None = None
-    ) -> Objective:
-        size = self.most_features(game.features.available.sum(1)).minimum(allowed.sum(1))
-        tolerance = self.tolerance(game) if self.size is None else None
-        ranks = None if start is None else rank_features(start, allowed, game.generator("ties"))
-        return Objective(alpha, allowed, size, tolerance, ranks)
+def make_objective(
+    game: Game, constraint: Constraint, alpha: float, allowed: Tensor, start: Tensor | None = None
+) -> Objective:
+    """The objective of a whole batch. ``start`` holds ``(B, features)`` scores."""
+    max_size = constraint.max_size(game.features.available.sum(1)).minimum(allowed.sum(1))
+    goal, tolerance = Goal(game, game.everyone, alpha), constraint.tolerance(game)
+    objective = Objective(goal, allowed, max_size, tolerance, constraint.minimises_size)
+    return objective if start is None else replace(objective, start=objective.rank(start))

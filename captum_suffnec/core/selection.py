@@ -9,8 +9,11 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.arguments import TensorOrTuple, Tensors, broadcastable, per_input
+from captum_suffnec.core.constraints import (
+    DEFAULT_SIZE,
+    Size,
+)
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.objective import DEFAULT_SIZE, Constraint
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.ranking import rank_features
 
@@ -35,7 +38,7 @@ def open_sets(
     With ``split_features``, a bool set may hold part of a group or of a pixel's channels.
     """
     _check_cut(size, threshold, normalize)
-    constraint = Constraint(DEFAULT_SIZE if size is None else size)
+    constraint = Size(DEFAULT_SIZE if size is None else size)
     parts = read_attributions(attributions)
     is_set = all(part.dtype == torch.bool for part in parts)
     with open_game(forward_func, inputs, **problem) as game:
@@ -49,7 +52,7 @@ def open_sets(
         if is_set:
             yield game, scores > 0
         elif threshold is None:
-            most = constraint.most_features(available.sum(1))
+            most = constraint.max_size(available.sum(1))
             yield game, ranked(game, scores) < most.unsqueeze(1)
         else:
             yield game, ((normalized(scores) if normalize else scores) > threshold) & available

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from captum_suffnec.core.arguments import rows_of
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.objective import BOTH, side_masks
 from captum_suffnec.core.removal import Removal
+from captum_suffnec.core.sides import BOTH, side_masks
 from captum_suffnec.fans.sources import Source
 
 _FAINT_NOISE, _FAINT_DRAWS = 0.01, 3

@@ -10,7 +10,7 @@ from torch import Tensor
 from captum_suffnec.core.distance import Distance
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.model.fast_path import FastPath
-from captum_suffnec.core.objective import BOTH, side_masks
+from captum_suffnec.core.sides import BOTH, side_masks
 from captum_suffnec.fans.dual_stage import DualStageTest
 from captum_suffnec.fans.pool import Part
 

@@ -11,11 +11,12 @@ from typing_extensions import Unpack
 from captum_suffnec.core.arguments import TensorOrTuple, Tensors, format_inputs
 from captum_suffnec.core.explanation import text_table
 from captum_suffnec.core.game import Game
+from captum_suffnec.core.goals import Goal
 from captum_suffnec.core.measurement import measure
-from captum_suffnec.core.objective import KEPT, REMOVED
 from captum_suffnec.core.ranking import rank_features
 from captum_suffnec.core.removal import Removal, format_fills
 from captum_suffnec.core.selection import open_sets
+from captum_suffnec.core.sides import KEPT, REMOVED
 from captum_suffnec.interface.keywords import SetKeywords
 from captum_suffnec.interface.signatures import public
 from captum_suffnec.references import Blur, Marginal
@@ -97,17 +98,17 @@ def audit(
     """
     with open_sets(forward_func, inputs, attributions, False, **options) as (game, sets):
         everyone, generator = game.everyone, game.generator("solver")
-        gaps = {"set": measure(game, sets, everyone).gaps}
+        gaps = {"set": _gaps(game, sets)}
         fine, masks = game.elementwise(), game.features.to_inputs(sets)
         controls = [_control(game, fine, sets, generator) for _ in range(_CONTROLS)]
         gaps["random"] = torch.stack(controls).mean(0)
         if any(game.features.smooth_dims):
             nudged = _moved(fine, masks, lambda n: max(1, round(n * _SHIFT_PER_LENGTH)))
-            gaps["shifted"] = measure(fine, nudged > 0, everyone).gaps
+            gaps["shifted"] = _gaps(fine, nudged > 0)
         refilled = _refilled(game, other_reference, options.get("reference") is not None)
         weak = refilled is not None and bool(refilled.scale.mean() < game.scale.mean() / 2)
         if refilled is not None:
-            gaps["other reference"] = measure(refilled, sets, everyone).gaps
+            gaps["other reference"] = _gaps(refilled, sets)
         if other_inputs is not None or len(everyone) > 1:
             gaps["other inputs"] = _transferred(game, sets, other_inputs)
     return Audit(
@@ -115,6 +116,10 @@ def audit(
         {test: values[:, REMOVED] for test, values in gaps.items() if test != "other inputs"},
         weak,
     )
+
+
+def _gaps(game: Game, sets: Tensor) -> Tensor:
+    return measure(Goal(game, game.everyone), sets).gaps
 
 
 def _moved(fine: Game, masks: Tensors, offset: Callable[[int], int]) -> Tensor:
@@ -137,7 +142,7 @@ def _control(game: Game, fine: Game, sets: Tensor, generator: torch.Generator) -
         tuple(m * bool(dims) for m, dims in zip(moved, smooth, strict=True))
     )
     ranks = rank_features(scores, game.features.available, generator)
-    return measure(game, ranks < sets.sum(1, keepdim=True), game.everyone).gaps
+    return _gaps(game, ranks < sets.sum(1, keepdim=True))
 
 
 def _refilled(game: Game, reference: Any, has_reference: bool) -> Game | None:

@@ -9,30 +9,20 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from captum_suffnec.core.arguments import TensorOrTuple
+from captum_suffnec.core.constraints import Size, Tolerance
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.objective import (
-    BOTH,
-    KEPT,
-    REMOVED,
-    Constraint,
-    check_alpha,
-    side_distances,
-    side_goals,
-    side_predictions,
-    side_starts,
-    weigh,
-    weighted_sides,
-)
+from captum_suffnec.core.goals import Goal
+from captum_suffnec.core.objective import make_objective
+from captum_suffnec.core.prefixes import prefix_predictions, scan
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.selection import feature_scores, normalized, ranked
+from captum_suffnec.core.sides import KEPT, REMOVED, check_alpha
 from captum_suffnec.interface.keywords import ProblemKeywords, RankingKeywords
 from captum_suffnec.interface.signatures import public
 
 SIZES = tuple(step / 20 for step in range(21))
 THRESHOLDS = tuple(step / 10 for step in range(1, 10))
 _FLOOR = 1e-6  # keeps the logarithm of a perfect gap finite
-_SIZES_PER_ROUND = 32
-_MASK_ELEMENTS = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +98,9 @@ def size_curves(
     with open_game(forward_func, inputs, **problem) as game:
         ranks = ranked(game, feature_scores(game, attributions, absolute))
         counts = size_counts(game, sizes)
-        return gap_curves(game, counts, prefix_predictions(game, ranks, counts))
+        return gap_curves(
+            game, counts, prefix_predictions(Goal(game, game.everyone), ranks, counts)
+        )
 
 
 @public()
@@ -134,7 +126,7 @@ def threshold_curves(
     with open_game(forward_func, inputs, **problem) as game:
         scores = feature_scores(game, attributions, absolute)
         counts = threshold_counts(scores, thresholds)
-        values = prefix_predictions(game, ranked(game, scores), counts)
+        values = prefix_predictions(Goal(game, game.everyone), ranked(game, scores), counts)
         return gap_curves(game, counts, values, thresholds)
 
 
@@ -193,7 +185,9 @@ def _prediction_curve(
             raise ValueError("This curve follows one output per example: pass target.")
         ranks = ranked(game, feature_scores(game, attributions, absolute))
         counts = size_counts(game, sizes)
-        values = prefix_predictions(game, ranks, counts, (side,))[:, :, 0, 0]
+        values = prefix_predictions(Goal(game, game.everyone, float(side == KEPT)), ranks, counts)[
+            :, :, 0, 0
+        ]
     fraction = _fractions(game, counts)
     return PredictionCurve(fraction, values, torch.trapezoid(values, fraction))
 
@@ -218,42 +212,19 @@ def smallest_size(
     Returns:
         ``(B,)`` numbers of features.
     """
-    alpha, constraint = check_alpha(alpha), Constraint(None, atol, rtol)
-    sides = weighted_sides(alpha)
+    alpha, constraint = check_alpha(alpha), Tolerance(atol, rtol)
     with open_game(forward_func, inputs, **problem) as game:
-        tolerance, high = constraint.tolerance(game), game.features.available.sum(1)
+        objective = make_objective(game, constraint, alpha, game.features.available)
         ranks = ranked(game, feature_scores(game, attributions, absolute))
-        low = torch.full_like(high, -1)
-
-        def narrow(counts: Tensor) -> None:
-            """Move ``high`` to the first of these rising sizes that passes."""
-            open_ = game.everyone[(high - low > 1) & (counts[:, 0] < high)]
-            if len(open_):
-                own = counts[open_].minimum(high[open_].unsqueeze(1))
-                gaps = _gaps(game, prefix_predictions(game, ranks, own, sides, open_), sides, open_)
-                passed = weigh(gaps, alpha) <= tolerance[open_].unsqueeze(1)
-                high[open_] = own.where(passed, high[open_].unsqueeze(1)).amin(1)
-                low[open_] = own.where(own < high[open_].unsqueeze(1), low[open_, None]).amax(1)
-
-        for rungs in _ladder(int(high.max())).to(high).split(_SIZES_PER_ROUND // 4):
-            narrow(rungs.expand(len(high), -1))
-        steps = torch.arange(1, _SIZES_PER_ROUND + 1).to(high)
-        narrow(low.unsqueeze(1) + -(-(high - low).unsqueeze(1) * steps // _SIZES_PER_ROUND))
-    return high
-
-
-def _ladder(most: int) -> Tensor:
-    rungs = [0]
-    while rungs[-1] < most:
-        rungs.append(rungs[-1] + (1 if rungs[-1] < _SIZES_PER_ROUND else rungs[-1] // 10))
-    return torch.tensor(rungs)
+        most = objective.max_size * (game.scale > objective.tolerance)
+        return scan(objective, ranks, 0 * most, most)
 
 
 def size_counts(game: Game, sizes: Sequence[int | float]) -> Tensor:
     """``(B, S)`` numbers of features."""
     total = game.features.available.sum(1)
     sizes = sizes.tolist() if hasattr(sizes, "tolist") else sizes
-    columns = [0 * total if size == 0 else Constraint(size).most_features(total) for size in sizes]
+    columns = [0 * total if size == 0 else Size(size).max_size(total) for size in sizes]
     if not columns or (torch.stack(columns, 1).diff() < 0).any():
         raise ValueError(f"sizes must rise, got {sizes}. The int 1 is one feature; 1.0 is all.")
     return torch.stack(columns, 1)
@@ -268,39 +239,12 @@ def threshold_counts(scores: Tensor, thresholds: Sequence[float]) -> Tensor:
     return torch.stack([(scaled > cut).sum(1) for cut in cuts], 1)
 
 
-def prefix_predictions(
-    game: Game,
-    ranks: Tensor,
-    counts: Tensor,
-    sides: tuple[int, ...] = BOTH,
-    examples: Tensor | None = None,
-) -> Tensor:
-    """``(E, S, sides, K)`` predictions. Repeated, empty and full sets cost no pass."""
-    examples = game.everyone if examples is None else examples
-    distinct, inverse = counts.unique(dim=1, return_inverse=True)
-    full = distinct == game.features.available[examples].sum(1, keepdim=True)
-    goals = side_goals(game, examples, sides).unsqueeze(1)
-    nothing = side_starts(game, examples, sides).unsqueeze(1)
-    values = torch.where(full[:, :, None, None], goals, nothing)
-    needed = (~full & (distinct > 0)).any(0).nonzero().squeeze(1)
-    per_block = max(1, _MASK_ELEMENTS // ranks.shape[1])
-    for columns in needed.split(per_block) if len(needed) else ():
-        for rows in torch.arange(len(examples)).to(needed).split(max(1, per_block // len(columns))):
-            sets = ranks[examples[rows]].unsqueeze(1) < distinct[rows][:, columns].unsqueeze(2)
-            values[rows.unsqueeze(1), columns] = side_predictions(game, sets, examples[rows], sides)
-    return torch.where(full[:, :, None, None], goals, values)[:, inverse]
-
-
 def gap_curves(
     game: Game, counts: Tensor, values: Tensor, thresholds: Sequence[float] | None = None
 ) -> GapCurves:
     fraction = _fractions(game, counts)
     x = fraction if thresholds is None else fraction.new_tensor(thresholds).expand_as(fraction)
-    return GapCurves(x, fraction, *_gaps(game, values, BOTH, game.everyone).unbind(2))
-
-
-def _gaps(game: Game, values: Tensor, sides: tuple[int, ...], examples: Tensor) -> Tensor:
-    return side_distances(game, values, side_goals(game, examples, sides).unsqueeze(1), sides)
+    return GapCurves(x, fraction, *Goal(game, game.everyone).side_gaps(values).unbind(2))
 
 
 def _fractions(game: Game, counts: Tensor) -> Tensor:

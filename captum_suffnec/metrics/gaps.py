@@ -7,9 +7,10 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from captum_suffnec.core.arguments import TensorOrTuple
+from captum_suffnec.core.goals import Goal
 from captum_suffnec.core.measurement import measure
-from captum_suffnec.core.objective import check_alpha, weigh, weighted_sides
 from captum_suffnec.core.selection import open_sets
+from captum_suffnec.core.sides import check_alpha
 from captum_suffnec.interface.keywords import SetKeywords
 from captum_suffnec.interface.signatures import public
 
@@ -40,9 +41,10 @@ def unified_gap(
     """
     alpha = check_alpha(alpha)
     with open_sets(forward_func, inputs, attributions, **options) as (game, sets):
-        measured = measure(game, sets, game.everyone, weighted_sides(alpha))
-    gaps = weigh(measured.gaps, alpha)
-    return (gaps, weigh(measured.stderr, alpha)) if return_stderr else gaps
+        goal = Goal(game, game.everyone, alpha)
+        measured = measure(goal, sets, goal.sides)
+    gaps = goal.weigh(measured.gaps)
+    return (gaps, goal.weigh(measured.stderr)) if return_stderr else gaps
 
 
 @public()

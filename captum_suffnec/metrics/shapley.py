@@ -7,9 +7,10 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from captum_suffnec.core.arguments import TensorOrTuple
+from captum_suffnec.core.goals import Goal
 from captum_suffnec.core.measurement import measure
-from captum_suffnec.core.objective import KEPT, REMOVED, weigh
 from captum_suffnec.core.selection import open_sets
+from captum_suffnec.core.sides import KEPT, REMOVED
 from captum_suffnec.interface.keywords import SetKeywords
 from captum_suffnec.interface.signatures import public
 
@@ -42,8 +43,9 @@ def two_player_shapley(
         The ``(B,)`` values and their lower bounds.
     """
     with open_sets(forward_func, inputs, attributions, **options) as (game, sets):
-        measured = measure(game, sets, game.everyone)
+        goal = Goal(game, game.everyone)
+        measured = measure(goal, sets)
         joining_first = game.scale - measured.gaps[:, KEPT]
         joining_last = game.distance(game.prediction, measured.predictions[:, REMOVED])
-        bound = game.scale - weigh(measured.gaps, 0.5)
+        bound = game.scale - goal.weigh(measured.gaps)
     return TwoPlayerShapley((joining_first + joining_last) / 2, bound)

@@ -9,8 +9,9 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from captum_suffnec.core.arguments import TensorOrTuple
+from captum_suffnec.core.constraints import Tolerance
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.objective import Constraint
+from captum_suffnec.core.objective import make_objective
 from captum_suffnec.core.selection import open_sets
 from captum_suffnec.interface.keywords import SetKeywords, ToleranceKeywords
 from captum_suffnec.interface.signatures import public
@@ -98,16 +99,15 @@ def _check(
     **options: Any,
 ) -> SupersetCheck:
     check_count(max_sets, "max_sets")
-    constraint = Constraint(None, atol, rtol)
+    constraint = Tolerance(atol, rtol)
     with open_sets(forward_func, inputs, attributions, False, **options) as (game, sets):
-        objective = constraint.objective(game, alpha, game.features.available)
-        assert objective.tolerance is not None
+        objective = make_objective(game, constraint, alpha, game.features.available)
         free = objective.allowed & ~sets
         every = [2**n for n in free.sum(1).tolist()]
         worst_gap, worst = torch.full_like(game.scale, -torch.inf), sets.clone()
         for i, example in enumerate(game.everyone.split(1)):
             for additions in _additions(game, free[i], min(every[i], max_sets)):
-                gap, index = objective.gaps(game, (sets[i] | additions)[None], example)[0].max(0)
+                gap, index = objective[example].gaps((sets[i] | additions)[None])[0].max(0)
                 if gap > worst_gap[i]:
                     worst_gap[i], worst[i] = gap, sets[i] | additions[index]
         masks = game.features.to_inputs(worst)

@@ -7,8 +7,12 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from captum_suffnec.core.arguments import TensorOrTuple
-from captum_suffnec.core.objective import DEFAULT_SIZE, Constraint, check_alpha
+from captum_suffnec.core.constraints import (
+    DEFAULT_SIZE,
+    Size,
+)
 from captum_suffnec.core.selection import open_sets
+from captum_suffnec.core.sides import check_alpha
 from captum_suffnec.fans.dual_stage import DualStageTest, split_pool_options
 from captum_suffnec.interface.keywords import (
     PoolKeywords,
@@ -52,7 +56,7 @@ def optimal_agreement(
     """
     alphas, chosen = [check_alpha(alpha)], read_solver(solver)
     with open_sets(forward_func, inputs, attributions, False, size=size, **options) as (game, sets):
-        (best,) = find_sets(game, Constraint(size), alphas, game.features.available, chosen, None)
+        (best,) = find_sets(game, Size(size), alphas, game.features.available, chosen, None)
     both, either = sets & best.solution.sets, sets | best.solution.sets
     return (both.sum(1) / either.sum(1)).nan_to_num(1)
 

@@ -56,29 +56,30 @@ def check_searchable(game: Game, allowed: Tensor) -> None:
 
 
 def choose_solvers(
-    game: Game, objective: Objective, examples: Tensor, gumbel: Gumbel
-) -> dict[Solver, Tensor]:
+    objective: Objective, examples: Tensor, gumbel: Gumbel
+) -> list[tuple[Solver, Tensor]]:
     """Split the examples among solvers. A choice depends on its own example's size alone."""
     counts = objective.allowed[examples].sum(1).tolist()
-    gradients = cache(lambda: probe_gradients(game.plain, examples[:1], tuned=True))
-    choose = cache(lambda n, most: _choose(game, objective, n, most, gradients) or gumbel)
+    gradients = cache(lambda: probe_gradients(objective.game.plain, examples[:1], tuned=True))
+    choose = cache(lambda n, most: _choose(objective, n, most, gradients) or gumbel)
     groups: dict[Solver, list[int]] = {}
     for example, n, most in zip(
-        examples.tolist(), counts, objective.size[examples].tolist(), strict=True
+        examples.tolist(), counts, objective.max_size[examples].tolist(), strict=True
     ):
         groups.setdefault(choose(n, most), []).append(example)
-    return {solver: torch.tensor(group).to(examples) for solver, group in groups.items()}
+    return [(solver, torch.tensor(group).to(examples)) for solver, group in groups.items()]
 
 
 def _choose(
-    game: Game, objective: Objective, n: int, most: int, gradients: Callable[[], Gradients]
+    objective: Objective, n: int, most: int, gradients: Callable[[], Gradients]
 ) -> Solver | None:
     """Return a discrete solver, or None where a soft mask serves better."""
+    game = objective.game
     rows = game.n_draws * game.rows_per_draw
     cost = game.profile.row_cost * rows
     affordable = 0 if game.expensive else min(_ROWS // rows, _ACTIVATIONS // cost)
     # Under a tolerance the size is unknown; a quarter of the features is typical.
-    beam_sets = 4 * n * (most if objective.tolerance is None else (n + 3) // 4)
+    beam_sets = 4 * n * ((n + 3) // 4 if objective.minimises_size else most)
     if count_subsets(n, most) <= min(max(affordable, beam_sets), _ROWS) and (
         most > 1 or n <= max(affordable, _ALWAYS_DISCRETE)
     ):

@@ -8,61 +8,115 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import Objective
-from captum_suffnec.core.ranking import rank_features
 
 # Told how much work was just done, in units of examples.
 Advance = Callable[[float], object]
 
 
+def silently(_work: float) -> None:
+    """The ``advance`` of a search whose progress nobody follows."""
+
+
 @dataclass(frozen=True)
 class Solution:
-    """``(E, F)`` ranks from 0, of which each example's first ``size`` are its set."""
+    """What a :class:`Solver` returns: a ranking of the features, and where the set ends.
+
+    Attributes:
+        ranks: ``(E, F)`` integers; each example's features numbered from 0, best first.
+        size: ``(E,)``; how many of the first features form the set.
+    """
 
     ranks: Tensor
     size: Tensor
 
     @property
     def sets(self) -> Tensor:
+        """``(E, F)`` bool: each example's set."""
         return self.ranks < self.size.unsqueeze(1)
 
-    def normal_scores(self, allowed: Tensor) -> Tensor:
-        """Scores in the order of the ranks, spread like a standard normal sample."""
-        count = allowed.sum(1, keepdim=True)
-        return -torch.special.ndtri((self.ranks.minimum(count - 1) + 0.5) / count).float()
-
     @classmethod
-    def from_sets(cls, game: Game, sets: Tensor, scores: Tensor, allowed: Tensor) -> "Solution":
-        """Rank each set first, with ``scores`` ordering both it and the rest."""
-        by_score = rank_features(scores, allowed, game.generator("ties"))
+    def from_sets(
+        cls, objective: Objective, sets: Tensor, scores: Tensor | None = None
+    ) -> "Solution":
+        """Rank each example's set first.
+
+        Args:
+            objective: The problem that was solved.
+            sets: ``(E, F)`` bool.
+            scores: ``(E, F)``; they order the set, and the rest. Default: by chance.
+
+        Returns:
+            The solution that holds these sets.
+        """
+        by_score = objective.rank(sets.float() if scores is None else scores)
         return cls((by_score + ~sets * sets.shape[1]).argsort(1).argsort(1), sets.sum(1))
 
-    @classmethod
-    def blank(cls, n_examples: int, game: Game) -> "Solution":
-        """Empty sets, to be filled in by :meth:`put`."""
-        places = torch.arange(game.features.count, device=game.everyone.device)
-        return cls(places.repeat(n_examples, 1), places.new_zeros(n_examples))
+    def __getitem__(self, places: Tensor | slice) -> "Solution":
+        return Solution(self.ranks[places], self.size[places])
 
-    def where(self, condition: Tensor, other: "Solution") -> "Solution":
-        ranks = self.ranks.where(condition.unsqueeze(1), other.ranks)
-        return Solution(ranks, self.size.where(condition, other.size))
+    def __setitem__(self, places: Tensor | slice, part: "Solution") -> None:
+        self.ranks[places], self.size[places] = part.ranks, part.size
 
-    def at(self, where: Tensor) -> "Solution":
-        return Solution(self.ranks[where], self.size[where])
 
-    def put(self, where: Tensor | slice, part: "Solution") -> None:
-        self.ranks[where], self.size[where] = part.ranks, part.size
+def empty_solution(objective: Objective) -> Solution:
+    """Empty sets, to be filled in part by part."""
+    places = torch.arange(objective.allowed.shape[1], device=objective.allowed.device)
+    return Solution(places.repeat(len(objective), 1), places.new_zeros(len(objective)))
+
+
+def pick(solutions: Sequence[Solution], index: Tensor) -> Solution:
+    """Take each example from the solution that its ``(E,)`` index names."""
+    at = (index.long(), torch.arange(len(index), device=index.device))
+    ranks, sizes = zip(*((one.ranks, one.size) for one in solutions), strict=True)
+    return Solution(torch.stack(ranks)[at], torch.stack(sizes)[at])
+
+
+def best_of(objective: Objective, *solutions: Solution) -> Solution:
+    """Each example's best set among these, by the model's passes."""
+    return pick(solutions, objective.best(torch.stack([one.sets for one in solutions], 1)))
 
 
 class Solver(ABC):
-    """A search for sets. It sees the model only through the game."""
+    """A search for sets. Subclass it, write :meth:`solve`, and pass an instance as ``solver=``.
+
+    Its sets are measured afresh, so no reported number rests on it. A set that is too large, or
+    that holds a feature that is not allowed, is refused.
+
+    Attributes:
+        name: For ``Explanation.solver``. Default: the class's name.
+        proves_optimum: Whether its sets may get the status ``"optimal"``.
+    """
 
     name: ClassVar[str]
     proves_optimum: ClassVar[bool] = False
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if not hasattr(cls, "name"):
+            cls.name = cls.__name__
+
     @abstractmethod
-    def solve(
-        self, game: Game, objectives: Sequence[Objective], examples: Tensor, advance: Advance
-    ) -> list[Solution]:
-        """Solve objectives that differ only in alpha, sharing what work can be shared."""
+    def solve(self, objective: Objective, advance: Advance) -> Solution:
+        """Find a set for each example.
+
+        Args:
+            objective: The examples' problem, and the only way to the model.
+            advance: Moves the progress bar by a number of examples, such as 0.1. It need not
+                be called.
+
+        Returns:
+            A set for each of the objective's examples.
+        """
+
+    def solve_many(self, objectives: Sequence[Objective], advance: Advance) -> list[Solution]:
+        """Solve a ``sweep``. Override this to share passes among its alphas.
+
+        Args:
+            objectives: Problems that differ only in alpha.
+            advance: As for :meth:`solve`, for all objectives together.
+
+        Returns:
+            A solution for each objective.
+        """
+        return [self.solve(one, lambda n: advance(n / len(objectives))) for one in objectives]

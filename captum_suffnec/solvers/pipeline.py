@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from captum_suffnec.core.constraints import Constraint
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.measurement import Measurement, measure, scale_stderr
-from captum_suffnec.core.objective import Constraint, Objective, weigh
+from captum_suffnec.core.objective import Objective, make_objective
 from captum_suffnec.solvers.auto import check_searchable, choose_solvers
-from captum_suffnec.solvers.base import Advance, Solution, Solver
+from captum_suffnec.solvers.base import Advance, Solution, Solver, empty_solution, silently
 from captum_suffnec.solvers.gradient.gumbel import Gumbel
-from captum_suffnec.solvers.prefixes import grow_until_met
+from captum_suffnec.solvers.validation import check_solution, validate
 
 _TRIVIAL_PROBABILITY = 0.01
 _GUMBEL = Gumbel()
@@ -31,11 +31,11 @@ class Outcome:
     solver: list[str]
     status: list[str]
 
-    def only(self, kept: Tensor, game: Game) -> "Outcome":
+    def only(self, kept: Tensor) -> "Outcome":
         """Empty the sets of all other examples."""
         solution = Solution(self.solution.ranks, self.solution.size * kept)
         return replace(
-            self, solution=solution, measured=measure(game, solution.sets, game.everyone)
+            self, solution=solution, measured=measure(self.objective.goal, solution.sets)
         )
 
 
@@ -54,26 +54,22 @@ def find_sets(
     """
     if solver is None:
         check_searchable(game, allowed)  # before f_empty is paid for
-    objectives = [constraint.objective(game, alpha, allowed, start) for alpha in alphas]
-    trivial = is_trivial(game, constraint.atol)
-    tolerance = objectives[0].tolerance
-    searched = ~trivial & (objectives[0].size > 0)
-    if tolerance is not None:
-        searched &= game.scale > tolerance  # else the empty set will do
+    objectives = [make_objective(game, constraint, alpha, allowed, start) for alpha in alphas]
+    trivial = is_trivial(game, constraint.absolute_tolerance)
+    empty_will_do = game.scale <= objectives[0].tolerance
+    searched = game.everyone[~trivial & ~empty_will_do & (objectives[0].max_size > 0)]
     search = game.at("search")
-    solutions, solvers = run_solvers(search, objectives, game.everyone[searched], solver, progress)
-    if tolerance is not None:
-        validation = game.at("validation")
-        for objective, solution in zip(objectives, solutions, strict=True):
-            grow_until_met(validation, objective, solution, game.everyone[searched])
-    return [
-        report(game, objective, solution, solvers, trivial.tolist(), search.exact)
-        for objective, solution in zip(objectives, solutions, strict=True)
-    ]
+    on_search_draws = [objective.on(search) for objective in objectives]
+    solutions, solvers = run_solvers(on_search_draws, searched, solver, progress)
+    outcomes = []
+    for objective, solution in zip(objectives, solutions, strict=True):
+        if len(searched):
+            solution[searched] = validate(objective[searched], solution[searched])
+        outcomes.append(report(objective, solution, solvers, trivial.tolist(), search.exact))
+    return outcomes
 
 
 def run_solvers(
-    game: Game,
     objectives: Sequence[Objective],
     examples: Tensor,
     solver: Solver | None,
@@ -81,26 +77,25 @@ def run_solvers(
     gumbel: Gumbel = _GUMBEL,
 ) -> tuple[list[Solution], dict[int, Solver]]:
     """Return each objective's sets, empty outside ``examples``, and each example's solver."""
-    plan = {solver: examples} if solver else choose_solvers(game, objectives[0], examples, gumbel)
-    plan = {chosen: group for chosen, group in plan.items() if len(group)}
-    solutions = [Solution.blank(len(game.everyone), game) for _ in objectives]
+    plan = [(solver, examples)] if solver else choose_solvers(objectives[0], examples, gumbel)
+    solutions = [empty_solution(objective) for objective in objectives]
     with _progress(progress, len(examples)) as advance:
-        for chosen, group in plan.items():
-            parts = chosen.solve(game, objectives, group, advance)
-            for solution, part in zip(solutions, parts, strict=True):
-                solution.put(group, part)
-    return solutions, {one: chosen for chosen, group in plan.items() for one in group.tolist()}
+        for chosen, group in plan if len(examples) else ():
+            parts = [objective[group] for objective in objectives]
+            found = chosen.solve_many(parts, advance)
+            for solution, part, own in zip(solutions, parts, found, strict=True):
+                solution[group] = check_solution(chosen, part, own)
+    return solutions, {one: chosen for chosen, group in plan for one in group.tolist()}
 
 
-def is_trivial(game: Game, atol: float | None) -> Tensor:
+def is_trivial(game: Game, atol: float = 0.0) -> Tensor:
     """``(B,)``: where there is nothing to explain."""
     noise = game.rounding_at(game.model.epsilon).fmax(2 * scale_stderr(game))
-    trivial = game.scale <= noise.clamp_min(atol or 0.0)
+    trivial = game.scale <= noise.clamp_min(atol)
     return trivial | (game.scale < _TRIVIAL_PROBABILITY) if game.is_probability else trivial
 
 
 def report(
-    game: Game,
     objective: Objective,
     solution: Solution,
     solvers: dict[int, Solver],
@@ -108,9 +103,9 @@ def report(
     exact: bool,
 ) -> Outcome:
     """Measure the sets on the reporting draws, and give each its status."""
-    measured = measure(game, solution.sets, game.everyone)
-    limit = torch.inf if objective.tolerance is None else objective.tolerance
-    unmet = (weigh(measured.gaps, objective.alpha) > limit).tolist()
+    measured = measure(objective.goal, solution.sets)
+    missed = objective.goal.weigh(measured.gaps) > objective.tolerance
+    unmet = (missed & objective.minimises_size).tolist()
 
     def status(example: int) -> str:
         if trivial[example] or unmet[example]:
@@ -126,7 +121,7 @@ def report(
 @contextmanager
 def _progress(label: str | None, total: int) -> Iterator[Advance]:
     if label is None:
-        yield lambda _work: None
+        yield silently
         return
     with tqdm(total=total, desc=label, bar_format=_BAR) as bar:
         yield lambda work: bar.update(min(work, total - bar.n))

@@ -8,8 +8,8 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.objective import BOTH, side_masks
 from captum_suffnec.core.selection import open_sets
+from captum_suffnec.core.sides import BOTH, side_masks
 from captum_suffnec.interface.keywords import (
     CaptumKeywords,
     CutKeywords,

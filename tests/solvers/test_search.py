@@ -22,11 +22,12 @@ from toys import (
 )
 
 from captum_suffnec import NecessaryMask, SufficientMask, UnifiedMask, metrics, references, solvers
-from captum_suffnec.core.objective import Constraint
+from captum_suffnec.core.constraints import Tolerance
+from captum_suffnec.core.objective import make_objective
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.solvers.base import Solution
+from captum_suffnec.solvers.cutting import settle
 from captum_suffnec.solvers.discrete.subsets import stream_subsets
-from captum_suffnec.solvers.prefixes import smallest_prefix
 
 BEAMS = [solvers.Beam(), solvers.Beam(width=4, guided=False)]
 
@@ -256,6 +257,6 @@ def test_settling_a_size_does_not_gallop_past_the_only_window_that_passes():
         return ((kept >= 120) & (kept <= 125) | (kept == 1000)).float()
 
     with open_game(model, torch.ones(1, 1000)) as game:
-        objective = Constraint().objective(game, 1.0, game.features.available)
+        objective = make_objective(game, Tolerance(), 1.0, game.features.available)
         drafts = [Solution(torch.arange(1000)[None], torch.tensor([size])) for size in (80, 100)]
-        assert smallest_prefix(game, objective, drafts, game.everyone).size == 120
+        assert settle(objective, drafts).size == 120

@@ -9,7 +9,10 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from captum_suffnec.core.objective import DEFAULT_SIZE, Constraint
+from captum_suffnec.core.constraints import (
+    DEFAULT_SIZE,
+    Size,
+)
 from captum_suffnec.core.selection import read_attributions
 from captum_suffnec.metrics.comparison.batches import Batch, Batches
 from captum_suffnec.metrics.comparison.folder import RunFolder
@@ -69,7 +72,7 @@ def compare(
         >>> result = compare(model, loader, methods, activation="softmax")
         >>> result.to_html("report.html")
     """
-    Constraint(size)
+    Size(size)
     if "layer" in problem:
         raise ValueError(
             "compare removes input features, so drop layer; methods may use their own."

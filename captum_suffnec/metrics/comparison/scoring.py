@@ -9,16 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from captum_suffnec.core.constraints import Tolerance
 from captum_suffnec.core.game import Game
+from captum_suffnec.core.goals import Goal
 from captum_suffnec.core.model.finite import numbered
-from captum_suffnec.core.objective import KEPT, REMOVED, Constraint
+from captum_suffnec.core.prefixes import prefix_predictions
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.selection import feature_scores, ranked
+from captum_suffnec.core.sides import KEPT, REMOVED
 from captum_suffnec.metrics.comparison.batches import Batch
 from captum_suffnec.metrics.comparison.methods import Attempt, Method
 from captum_suffnec.metrics.curves import (
     gap_curves,
-    prefix_predictions,
     size_counts,
     threshold_counts,
 )
@@ -79,10 +81,10 @@ class Scorer:
         ranks = ranked(game, scores)
         groups = [size_counts(game, [self.size]), size_counts(game, self.sizes)]
         groups.append(threshold_counts(scores, self.thresholds))
-        values = prefix_predictions(game, ranks, torch.cat(groups, 1))
+        values = prefix_predictions(Goal(game, game.everyone), ranks, torch.cat(groups, 1))
         parts = values.split([counts.shape[1] for counts in groups], 1)
         top, by_size, by_threshold = map(gap_curves, [game] * 3, groups, parts)
-        tolerance = Constraint().tolerance(game)
+        tolerance = Tolerance().tolerance(game)
 
         def smallest(gaps: Tensor) -> Tensor:
             return by_size.fraction.where(gaps <= tolerance.unsqueeze(1), 1).amin(1)

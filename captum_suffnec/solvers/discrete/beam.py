@@ -1,21 +1,18 @@
 """The solver that needs no gradients."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
-from captum_suffnec.core.game import Game
-from captum_suffnec.core.objective import Objective, side_goals, weighted_sides
-from captum_suffnec.core.ranking import rank_features
+from captum_suffnec.core.objective import Objective
+from captum_suffnec.core.sides import weighted_sides
 from captum_suffnec.solvers.base import Advance, Solution, Solver
 from captum_suffnec.solvers.discrete.beam_search import Search
 from captum_suffnec.solvers.discrete.cache import (
     Ledger,
     Steps,
     from_rows,
-    is_signed,
     run_together,
     to_rows,
 )
@@ -50,10 +47,15 @@ class Beam(Solver):
         check_count(self.width, "width")
         check_count(self.max_features, "max_features")
 
-    def solve(
-        self, game: Game, objectives: Sequence[Objective], examples: Tensor, advance: Advance
-    ) -> list[Solution]:
-        allowed = objectives[0].allowed[examples]
+    def solve(self, objective: Objective, advance: Advance) -> Solution:
+        return self.solve_many([objective], advance)[0]
+
+    def solve_many(self, objectives: Sequence[Objective], advance: Advance) -> list[Solution]:
+        game, allowed, examples = (
+            objectives[0].game,
+            objectives[0].allowed,
+            objectives[0].goal.examples,
+        )
         n_features = int(allowed.sum(1).max())
         if n_features > self.max_features:
             raise ValueError(
@@ -61,21 +63,20 @@ class Beam(Solver):
                 f"there are {n_features:,}. Group them with feature_mask (superpixels, words, "
                 "windows), or raise solvers.Beam(max_features=...)."
             )
-        sides = weighted_sides(*(objective.alpha for objective in objectives))
+        sides = weighted_sides(*(objective.goal.alpha for objective in objectives))
         sets = torch.zeros(len(objectives), *allowed.shape, dtype=torch.bool)
         scores = torch.zeros(sets.shape, dtype=torch.float64)
-        rounding = game.rounding().tolist()
 
-        def steps(place: int, example: int, ledger: Ledger) -> Steps[None]:
+        def steps(place: int, ledger: Ledger) -> Steps[None]:
             for turn, objective in enumerate(objectives):
-                search = self._start(game, objective, example, ledger, sides, rounding[example])
+                search = self._start(objective[place : place + 1], ledger, sides)
                 if objective.start is not None:
-                    order = objective.start[example].argsort()[: objective.size[example]]
+                    order = objective.start[place].argsort()[: objective.max_size[place]]
                     yield from search.try_prefixes(order.tolist())
-                if objective.tolerance is None:
-                    chosen = yield from search.least_gap(int(objective.size[example]))
+                if not objective.minimises_size:
+                    chosen = yield from search.least_gap(int(objective.max_size[place]))
                 else:
-                    chosen = yield from search.smallest(float(objective.tolerance[example]))
+                    chosen = yield from search.smallest(float(objective.tolerance[place]))
                 sets[turn, place] = to_rows([chosen], allowed.shape[1])[0]
                 singles = [-search.gap.get(feature, 0.0) for feature in search.features]
                 scores[turn, place, allowed[place].cpu()] = scores.new_tensor(singles)
@@ -84,47 +85,19 @@ class Beam(Solver):
         step = max(1, _FEATURES_TOGETHER // n_features)
         for start in range(0, len(queue), step):
             group = [(place, example, Ledger()) for place, example in queue[start : start + step]]
-            searches = [(one, ledger, steps(place, one, ledger)) for place, one, ledger in group]
+            searches = [(one, ledger, steps(place, ledger)) for place, one, ledger in group]
             run_together(game, searches, sides, advance)
         return [
-            Solution.from_sets(game, chosen.to(allowed.device), score.to(game.scale), allowed)
-            for chosen, score in zip(sets, scores, strict=True)
+            Solution.from_sets(objective, chosen.to(allowed.device), score.to(game.scale))
+            for objective, chosen, score in zip(objectives, sets, scores, strict=True)
         ]
 
-    def among(
-        self, game: Game, objective: Objective, shortlist: Tensor, start: Solution, examples: Tensor
-    ) -> Solution:
-        """Search ``(E, features)`` shortlists from a solution, whose ranking the rest keeps."""
-        allowed, ranks = (
-            objective.allowed.clone(),
-            torch.zeros_like(objective.allowed, dtype=torch.long),
-        )
-        allowed[examples] &= shortlist
-        ranks[examples] = rank_features(
-            -start.ranks.float(), allowed[examples], game.generator("ties")
-        )
-        size = objective.size.minimum(allowed.sum(1))
-        narrowed = replace(objective, allowed=allowed, size=size, start=ranks)
-        (found,) = self.solve(game, [narrowed], examples, lambda _work: None)
-        return Solution.from_sets(
-            game, found.sets, -start.ranks.float(), objective.allowed[examples]
-        )
-
-    def _start(
-        self,
-        game: Game,
-        objective: Objective,
-        example: int,
-        ledger: Ledger,
-        sides: tuple[int, ...],
-        rounding: float,
-    ) -> Search:
-        weights = [(objective.alpha, 1 - objective.alpha)[side] for side in sides]
-        own = game.everyone[example : example + 1]
-        goals = None
-        if game.is_probability and is_signed(game):
-            goals = side_goals(game, own, sides).flatten().tolist()
+    def _start(self, objective: Objective, ledger: Ledger, sides: tuple[int, ...]) -> Search:
+        goal, goals = objective.goal, None
+        weights = [(goal.alpha, 1 - goal.alpha)[side] for side in sides]
+        if goal.in_log_odds and goal.is_signed:
+            goals = goal.of_full_set(sides).flatten().tolist()
         guide = Guide(weights, goals) if self.guided else None
-        (allowed,) = from_rows(objective.allowed[own])
-        scale = float(game.scale[example])
+        (allowed,) = from_rows(objective.allowed)
+        scale, rounding = float(goal.scale), float(objective.rounding)
         return Search(ledger, allowed, weights, scale, rounding, self.width, guide)

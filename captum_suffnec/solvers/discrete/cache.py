@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.objective import side_distances, side_goals, side_predictions
+from captum_suffnec.core.goals import Goal
 from captum_suffnec.solvers.base import Advance
 
 T = TypeVar("T")
@@ -28,10 +28,6 @@ class Ledger:
         missing = [one for one in dict.fromkeys(sets) if one not in self.residuals]
         if missing:
             yield missing
-
-
-def is_signed(game: Game) -> bool:
-    return game.distance.function is None and not game.distance.shape
 
 
 def members(chosen: int) -> list[int]:
@@ -82,10 +78,10 @@ def _residuals(
     for start in range(0, len(sets), step):
         examples = torch.tensor(owners[start : start + step], device=game.everyone.device)
         rows = to_rows(sets[start : start + step], game.features.count).to(examples.device)
-        values = side_predictions(game, rows.unsqueeze(1), examples, sides).squeeze(1)
-        goals = side_goals(game, examples, sides)
-        if is_signed(game):
-            found += (values - goals).squeeze(2).tolist()
+        goal = Goal(game, examples, 0.5 if len(sides) == 2 else 1.0 - sides[0])
+        values = goal.predict(rows.unsqueeze(1))
+        if goal.is_signed:
+            found += (values - goal.of_full_set())[:, 0, :, 0].tolist()
         else:
-            found += side_distances(game, values, goals, sides).tolist()
+            found += goal.side_gaps(values)[:, 0].tolist()
     return found

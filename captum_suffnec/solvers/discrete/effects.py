@@ -6,16 +6,8 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.model.fast_path import FastPath
-from captum_suffnec.core.objective import (
-    side_distances,
-    side_goals,
-    side_masks,
-    side_predictions,
-    side_starts,
-    weigh,
-)
-from captum_suffnec.solvers.discrete.cache import is_signed
-from captum_suffnec.solvers.gradient.relaxed import Task
+from captum_suffnec.core.objective import Objective
+from captum_suffnec.core.sides import side_masks
 
 _PATH_POINTS = 8
 # The slope at a whole token says little about its removal. Halfway there it says much, as long
@@ -30,37 +22,31 @@ class Effects:
     Tensors have the task's examples first, and the sides last.
     """
 
-    def __init__(self, task: Task, path: FastPath | None) -> None:
-        self.task, self._path, self._has_gradients = task, path or FastPath(), path is not None
-        game, examples, sides = task.game, task.examples, task.objective.sides
-        self._fast = replace(game, path=self._path)
-        self._signed, self._odds = is_signed(game), is_signed(game) and game.is_probability
-        self._scale = game.scale[examples].view(-1, 1, 1)
-        self._goals = self._values(side_goals(game, examples, sides), examples).unsqueeze(1)
-        starts = self._values(side_starts(game, examples, sides), examples).unsqueeze(1)
-        self.span = self._goals - starts
+    def __init__(self, objective: Objective, path: FastPath | None) -> None:
+        self.objective, self.goal = objective, objective.goal
+        self._path, self._has_gradients = path or FastPath(), path is not None
+        self._fast = objective.on(replace(objective.game, path=self._path)).goal
+        self._odds, self.span = self.goal.is_signed and self.goal.in_log_odds, self.goal.span
 
     def measure(self, sets: Tensor, places: Tensor, exact: bool = False) -> Tensor:
-        """The values of ``(n, F)`` sets, which belong to the task's examples at ``places``."""
-        game, examples = self.task.game if exact else self._fast, self.task.examples[places]
-        predictions = side_predictions(game, sets.unsqueeze(1), examples, self.task.objective.sides)
-        return self._values(predictions.squeeze(1), examples)
+        """The values of ``(n, F)`` sets, which belong to the examples at ``places``."""
+        goal = (self.goal if exact else self._fast)[places]
+        return goal.values(goal.predict(sets.unsqueeze(1))).squeeze(1)
 
     def gaps(self, values: Tensor) -> Tensor:
         """Unified gaps of ``(E, M, sides)`` values, as shares of rho(f(x), f_empty)."""
-        missed = values.sigmoid() - self._goals.sigmoid() if self._odds else values - self._goals
-        return weigh(missed.abs() / self._scale, self.task.objective.alpha)
+        return self.goal.gaps_at(values) / self.goal.scale
 
     def costs(self, values: Tensor) -> Tensor:
         """Gaps that tell saturated probabilities apart."""
         if not self._odds:
             return self.gaps(values)
-        far = weigh(((values - self._goals) / self.span).abs(), self.task.objective.alpha)
+        far = self.goal.weigh(((values - self.goal.aims) / self.span).abs())
         return self.gaps(values) + _LOG_ODDS_WEIGHT * far
 
     def merit(self, effects: Tensor) -> Tensor:
         """``(E, F)``: how far each feature takes both sides towards their goals."""
-        return weigh(effects / self.span, self.task.objective.alpha)
+        return self.goal.weigh(effects / self.span)
 
     def overall(self, allowed: Tensor) -> Tensor:
         """``(E, F, sides)`` effects where no set is known yet."""
@@ -78,12 +64,6 @@ class Effects:
         slopes = self._slopes((sets.unsqueeze(1).float() - _HALFWAY * moved).abs())
         return _SLOPE_TRUST * (slopes * moved.unsqueeze(3)).sum(1)
 
-    def _values(self, predictions: Tensor, examples: Tensor) -> Tensor:
-        game, sides = self.task.game, self.task.objective.sides
-        if self._signed:
-            return (predictions.logit(1e-7) if self._odds else predictions).squeeze(2)
-        return side_distances(game, predictions, side_goals(game, examples, sides), sides)
-
     def _flips(self, sets: Tensor, allowed: Tensor) -> Tensor:
         places, features = allowed.nonzero().unbind(1)
         flipped = features.unsqueeze(1) == torch.arange(sets.shape[1], device=sets.device)
@@ -94,8 +74,8 @@ class Effects:
 
     def _slopes(self, sets: Tensor) -> Tensor:
         """``(E, M, F, sides)`` gradients at ``(E, M, F)`` soft sets."""
-        game, sides = self.task.game, self.task.objective.sides
-        examples = self.task.examples.repeat_interleave(sets.shape[1])
+        game, sides = self.goal.game, self.goal.sides
+        examples = self.goal.examples.repeat_interleave(sets.shape[1])
         draws = torch.arange(game.n_step_draws, device=sets.device)
         keep = side_masks(sets.flatten(0, 1).unsqueeze(1), sides)
 
@@ -109,8 +89,8 @@ class Effects:
         return gradient.nan_to_num(0, 0, 0) * signs
 
     def _gradient(self, keep: Tensor, examples: Tensor, draws: Tensor) -> Tensor:
-        keep = keep.detach().requires_grad_()
+        keep, goal = keep.detach().requires_grad_(), replace(self.goal, examples=examples)
         with self._path.searching():
-            soft = self.task.game.relaxed(keep, examples, draws, self._path, self._odds).mean(2)
-            values = soft if self._signed else self._values(soft, examples)
+            soft = self.goal.game.relaxed(keep, examples, draws, self._path, self._odds).mean(2)
+            values = soft if goal.is_signed else goal.values(soft.unsqueeze(1))
             return torch.autograd.grad(values.sum(), keep)[0]

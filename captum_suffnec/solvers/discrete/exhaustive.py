@@ -1,22 +1,15 @@
 """The true optimum, by trying every set."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.game import Game
-from captum_suffnec.core.objective import (
-    Objective,
-    side_distances,
-    side_goals,
-    side_predictions,
-    weigh,
-    weighted_sides,
-)
-from captum_suffnec.solvers.base import Advance, Solution, Solver
+from captum_suffnec.core.objective import Objective
+from captum_suffnec.core.sides import weighted_sides
+from captum_suffnec.solvers.base import Advance, Solution, Solver, empty_solution
 from captum_suffnec.solvers.discrete.subsets import count_subsets, stream_subsets
 from captum_suffnec.validation import check_count
 
@@ -39,15 +32,16 @@ class Exhaustive(Solver):
     def __post_init__(self) -> None:
         check_count(self.max_sets, "max_sets")
 
-    def solve(
-        self, game: Game, objectives: Sequence[Objective], examples: Tensor, advance: Advance
-    ) -> list[Solution]:
-        allowed, most = objectives[0].allowed[examples], objectives[0].size[examples]
-        if objectives[0].tolerance is None:
-            self._check_limit(int(allowed.sum(1).max()), int(most.max()))
-        solutions = [Solution.blank(len(examples), game) for _ in objectives]
-        for group in group_rows(allowed, game.removable[examples]):
-            sweep = _Sweep(game, objectives, examples[group])
+    def solve(self, objective: Objective, advance: Advance) -> Solution:
+        return self.solve_many([objective], advance)[0]
+
+    def solve_many(self, objectives: Sequence[Objective], advance: Advance) -> list[Solution]:
+        first = objectives[0]
+        if not first.minimises_size:
+            self._check_limit(int(first.allowed.sum(1).max()), int(first.max_size.max()))
+        solutions = list(map(empty_solution, objectives))
+        for group in group_rows(first.allowed, first.game.removable[first.goal.examples]):
+            sweep = _Sweep([objective[group] for objective in objectives])
             for size in range(1, sweep.most + 1):
                 if len(sweep.active) == 0:
                     break
@@ -55,7 +49,7 @@ class Exhaustive(Solver):
                 sweep.evaluate(size, advance)
             advance(len(group) - sweep.reported)
             for solution, part in zip(solutions, sweep.solutions(), strict=True):
-                solution.put(group, part)
+                solution[group] = part
         return solutions
 
     def _check_limit(self, n: int, size: int) -> None:
@@ -79,24 +73,21 @@ def group_rows(*patterns: Tensor) -> list[Tensor]:
 class _Sweep:
     """The best set of each size so far, for examples that allow the same features."""
 
-    def __init__(self, game: Game, objectives: Sequence[Objective], examples: Tensor) -> None:
-        self._game, self._examples, self._objective = game, examples, objectives[0]
-        self._alphas = [objective.alpha for objective in objectives]
-        self._sides = weighted_sides(*self._alphas)
-        self._allowed = self._objective.allowed[examples[0]]
+    def __init__(self, objectives: Sequence[Objective]) -> None:
+        self._objectives, first = objectives, objectives[0]
+        self._game, self._allowed, scale = first.game, first.allowed[0], first.goal.scale[:, 0]
+        self._sides = weighted_sides(*(objective.goal.alpha for objective in objectives))
         self.members = self._allowed.nonzero().squeeze(1)
-        self.most = int(self._objective.size[examples[0]])
-        self.active = torch.arange(len(examples), device=examples.device)
+        self.most = int(first.max_size[0])
+        self.active = torch.arange(len(first), device=scale.device)
         self.reported = 0.0
-        self._goals = side_goals(game, examples, self._sides).unsqueeze(1)
-        self._rounding = game.rounding()[examples]
-        lead = (len(objectives), len(examples))
-        self._singles = self._goals.new_zeros(*lead, len(self._allowed))
+        lead = (len(objectives), len(first))
+        self._singles = scale.new_zeros(*lead, len(self._allowed))
         nothing = self._allowed.new_zeros(self._singles.shape)
-        self._best = {0: (game.scale[examples].expand(lead), nothing)}
-        complete = torch.equal(self._allowed, game.removable[examples[0]])
+        self._best = {0: (scale.expand(lead), nothing)}
+        complete = torch.equal(self._allowed, self._game.removable[first.goal.examples[0]])
         if complete:
-            self._best[len(self.members)] = (self._goals.new_zeros(lead), nothing | self._allowed)
+            self._best[len(self.members)] = (scale.new_zeros(lead), nothing | self._allowed)
         # A set's two passes are also its complement's, with the sides exchanged.
         self._mirrored = complete and len(self._sides) == 2
 
@@ -105,7 +96,7 @@ class _Sweep:
         n, width = len(self.members), len(self._allowed)
         if size not in self._best:
             count = math.comb(n, size) // (2 if self._mirrored and 2 * size == n else 1)
-            per_set = len(self._sides) * self._goals.shape[-1]
+            per_set = len(self._sides) * self._game.prediction.shape[1]
             block = max(
                 1, min(_PASSES_PER_BLOCK * self._game.rows_per_pass, _VALUES_PER_BLOCK // per_set)
             )
@@ -115,20 +106,23 @@ class _Sweep:
                     self._evaluate_block(sets, size, chunk)
                     self.reported += share * len(sets) * len(chunk)
                     advance(share * len(sets) * len(chunk))
-        tolerance = self._objective.tolerance
-        enough = self._rounding if tolerance is None else tolerance[self._examples]
-        least = self._gaps(size)[1].amin(0)
-        self.active = self.active[(least > enough).any(0)[self.active]]
+        least = self._found(size)[0].amin(2)
+        self.active = self.active[(least > self._objectives[0].tolerance).any(0)[self.active]]
 
     def _evaluate_block(self, sets: Tensor, size: int, chunk: Tensor) -> None:
-        values = side_predictions(self._game, sets.unsqueeze(0), self._examples[chunk], self._sides)
-        self._record(values, sets, size, chunk)
-        if self._mirrored and len(self.members) - size <= self.most:
-            self._record(values.flip(2), self._allowed & ~sets, len(self.members) - size, chunk)
+        whole = len(chunk) == len(self._objectives[0])
+        parts = [one if whole else one[chunk] for one in self._objectives]
 
-    def _record(self, values: Tensor, sets: Tensor, size: int, chunk: Tensor) -> None:
-        sides = side_distances(self._game, values, self._goals[chunk], self._sides)
-        gaps = torch.stack([weigh(sides, alpha) for alpha in self._alphas])
+        def record(predictions: Tensor, sets: Tensor, size: int) -> None:
+            gaps = [part.gaps_of(sets.unsqueeze(0), predictions) for part in parts]
+            self._record(torch.stack(gaps), sets, size, chunk)
+
+        predictions = parts[0].goal.predict(sets.unsqueeze(0), self._sides)
+        record(predictions, sets, size)
+        if self._mirrored and len(self.members) - size <= self.most:
+            record(predictions.flip(2), self._allowed & ~sets, len(self.members) - size)
+
+    def _record(self, gaps: Tensor, sets: Tensor, size: int, chunk: Tensor) -> None:
         if size == 1:
             self._singles[:, chunk.unsqueeze(1), sets.byte().argmax(1)] = gaps
         if size not in self._best:
@@ -139,20 +133,13 @@ class _Sweep:
         best_set[:, chunk] = sets[index].where(better, best_set[:, chunk])
         best_gap[:, chunk] = gap.minimum(best_gap[:, chunk])
 
-    def _gaps(self, most: int) -> tuple[list[int], Tensor]:
-        sizes = sorted(size for size in self._best if size <= most)
-        return sizes, torch.stack([self._best[size][0] for size in sizes])
+    def _found(self, most: int) -> tuple[Tensor, Tensor]:
+        """``(objectives, E, sizes)`` gaps, and their sets."""
+        gaps, sets = zip(*(best for size, best in self._best.items() if size <= most), strict=True)
+        return torch.stack(gaps, 2), torch.stack(sets, 2)
 
-    def solutions(self) -> list[Solution]:
-        sizes, gaps = self._gaps(self.most)
-        enough = gaps.amin(0) + self._rounding
-        if self._objective.tolerance is not None:
-            enough = self._objective.tolerance[self._examples].maximum(gaps.amin(0))
-        smallest = (gaps <= enough).byte().argmax(0)
-        candidates = torch.stack([self._best[size][1] for size in sizes])
-        chosen = candidates.take_along_dim(smallest[None, :, :, None], 0)[0]
-        allowed = self._allowed.expand(len(self._examples), -1)
-        return [
-            Solution.from_sets(self._game, sets, -singles, allowed)
-            for sets, singles in zip(chosen, self._singles, strict=True)
-        ]
+    def solutions(self) -> Iterator[Solution]:
+        rows = zip(self._objectives, *self._found(self.most), self._singles, strict=True)
+        for objective, gaps, sets, singles in rows:
+            chosen = sets.take_along_dim(objective.best(sets, gaps).view(-1, 1, 1), 1)[:, 0]
+            yield Solution.from_sets(objective, chosen, -singles)

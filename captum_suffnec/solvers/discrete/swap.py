@@ -1,20 +1,16 @@
 """The solver for long texts: hard sets only, a few features swapped at a time."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
-from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import Objective
-from captum_suffnec.solvers.base import Advance, Solution, Solver
+from captum_suffnec.solvers.base import Advance, Solution, Solver, best_of, empty_solution, silently
+from captum_suffnec.solvers.cutting import cut_ranking
 from captum_suffnec.solvers.discrete.effects import Effects
 from captum_suffnec.solvers.discrete.swap_search import LeastGap, Smallest
 from captum_suffnec.solvers.gradient.gumbel import Gumbel
 from captum_suffnec.solvers.gradient.probe import probe_gradients
-from captum_suffnec.solvers.gradient.relaxed import Task
-from captum_suffnec.solvers.starts import better_of, cut_ranking
 from captum_suffnec.validation import check_count
 
 MOST_FEATURES = 4096
@@ -44,9 +40,8 @@ class Swap(Solver):
     def __post_init__(self) -> None:
         check_count(self.rounds, "rounds")
 
-    def solve(
-        self, game: Game, objectives: Sequence[Objective], examples: Tensor, advance: Advance
-    ) -> list[Solution]:
+    def solve(self, objective: Objective, advance: Advance) -> Solution:
+        game, examples = objective.game, objective.goal.examples
         if game.features.count > MOST_FEATURES:
             raise ValueError(
                 f"solver='swap' takes up to {MOST_FEATURES:,} features, and there are "
@@ -54,37 +49,31 @@ class Swap(Solver):
             )
         gradients = probe_gradients(game.plain, examples[:1], self.tuned)
         path = gradients.path if gradients.informative else None
-        solutions = [Solution.blank(len(examples), game) for _ in objectives]
+        solution = empty_solution(objective)
         places = torch.arange(len(examples), device=examples.device)
         together = _FEATURES_ON_CPU if examples.device.type == "cpu" else _FEATURES_ON_GPU
-        for objective, solution in zip(objectives, solutions, strict=True):
-            for group in places.split(max(1, together // game.features.count)):
-                effects = Effects(Task(game, objective, examples[group]), path)
-                solution.put(group, self._run(effects, lambda n: advance(n / len(objectives))))
-            if path is not None and objective.tolerance is not None:
-                self._retry_large(Task(game, objective, examples), solution)
-        return solutions
+        for group in places.split(max(1, together // game.features.count)):
+            solution[group] = self._run(Effects(objective[group], path), advance)
+        if path is not None and objective.minimises_size:
+            self._retry_large(objective, solution)
+        return solution
 
-    def _retry_large(self, task: Task, found: Solution) -> None:
+    def _retry_large(self, objective: Objective, found: Solution) -> None:
         """Where evidence is spread over most features, a few swaps a round may not reach it."""
-        game, objective = task.game, task.objective
-        large = 2 * found.size > objective.size[task.examples]
+        large = 2 * found.size > objective.max_size
         if large.any():
-            examples = task.examples[large]
-            (soft,) = Gumbel(tuned=self.tuned).solve(game, [objective], examples, lambda _: None)
-            found.put(large, better_of(game, objective, found.at(large), soft, examples))
+            soft = Gumbel(tuned=self.tuned).solve(objective[large], silently)
+            found[large] = best_of(objective[large], found[large], soft)
 
     def _run(self, effects: Effects, advance: Advance) -> Solution:
-        game, objective, examples = effects.task.game, effects.task.objective, effects.task.examples
-        sized = objective.tolerance is None
-        rounds = self.rounds if sized else self.rounds * 3 // 2
-        search = (LeastGap if sized else Smallest)(effects, rounds)
+        objective = effects.objective
+        rounds = self.rounds * 3 // 2 if objective.minimises_size else self.rounds
+        search = (Smallest if objective.minimises_size else LeastGap)(effects, rounds)
         for turn in range(rounds):
             if search.going.any():
                 search.play(turn)
-            advance(len(examples) / rounds)
+            advance(len(objective) / rounds)
         found = search.result()
         if objective.start is None:
             return found
-        start = cut_ranking(game, objective, objective.start[examples], examples)
-        return better_of(game, objective, found, start, examples)
+        return best_of(objective, found, cut_ranking(objective, objective.start))

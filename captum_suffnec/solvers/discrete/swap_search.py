@@ -5,13 +5,12 @@ import math
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.objective import DEFAULT_SIZE
-from captum_suffnec.core.ranking import rank_features
+from captum_suffnec.core.constraints import DEFAULT_SIZE
 from captum_suffnec.solvers.base import Solution
+from captum_suffnec.solvers.cutting import without_idle
 from captum_suffnec.solvers.discrete.effects import Effects
 from captum_suffnec.solvers.discrete.surrogate import Belief, believe, walk
 from captum_suffnec.solvers.gradient.descent import LogisticNoise
-from captum_suffnec.solvers.prefixes import without_idle
 
 _SETS_PER_ROUND = 4
 # Each walk's factor on logistic noise. The last ones are spares, for when others end on known sets.
@@ -31,25 +30,25 @@ class LeastGap:
     """The sets that a group of examples has tried, ``(E, N, F)``, and their values."""
 
     def __init__(self, effects: Effects, rounds: int) -> None:
-        self.effects, task = effects, effects.task
-        self.game, self.objective, self.examples = task.game, task.objective, task.examples
-        self.allowed = self.objective.allowed[self.examples]
+        self.effects, self.objective = effects, effects.objective
+        self.game, self.examples = self.objective.game, self.objective.goal.examples
+        self.allowed = self.objective.allowed
         self.places = torch.arange(len(self.examples), device=self.examples.device)
         self.going = torch.ones_like(self.places, dtype=torch.bool)
-        self.budget = self.objective.size[self.examples]
+        self.budget = self.objective.max_size
         self.sets, self.values = self.allowed.unsqueeze(1)[:, :0], effects.span[:, :0]
         self.begin(self.first_ranks())
         self.prior = effects.near(self.anchor()[0], self.allowed)
-        n_sides, generator = len(self.objective.sides), self.game.generator("solver")
+        n_sides, generator = len(self.objective.goal.sides), self.game.generator("solver")
         self.chances = torch.rand(rounds, _WALKS, generator=generator).to(self.prior)
         shape = (rounds, _WALKS, self.allowed.shape[1] * n_sides)
         self.noise = LogisticNoise(shape, generator, self.prior)
 
     def first_ranks(self) -> Tensor:
         if self.objective.start is not None:
-            return self.objective.start[self.examples]
+            return self.objective.start
         merit = self.effects.merit(self.effects.overall(self.allowed))
-        return rank_features(merit, self.allowed, self.game.generator("ties"))
+        return self.objective.rank(merit)
 
     def begin(self, ranks: Tensor) -> None:
         self.add((ranks < self.budget.unsqueeze(1)).unsqueeze(1), 1)
@@ -100,22 +99,21 @@ class LeastGap:
         """Choose among the leading sets on the model as it is."""
         leaders = self.effects.gaps(self.values).argsort(dim=1, stable=True)[:, :_FINALISTS]
         finalists = self.sets[self.places.unsqueeze(1), leaders]
-        gaps, best = self.objective.gaps(self.game, finalists, self.examples).min(1)
+        gaps, best = self.objective.gaps(finalists).min(1)
         helps = gaps < self.game.scale[self.examples]  # the empty set's gap
         found = self.ranked(finalists[self.places, best] & helps.unsqueeze(1))
-        return without_idle(self.game, self.objective, found, gaps, self.examples)
+        return without_idle(self.objective, found, gaps)
 
     def ranked(self, sets: Tensor) -> Solution:
         belief = self.belief(*self.anchor())
-        return Solution.from_sets(self.game, sets, self.effects.merit(belief.mean), self.allowed)
+        return Solution.from_sets(self.objective, sets, self.effects.merit(belief.mean))
 
 
 class Smallest(LeastGap):
     """The budget falls below each set that meets the tolerance, and rises while none does."""
 
     def begin(self, ranks: Tensor) -> None:
-        assert self.objective.tolerance is not None
-        self.tolerance = (self.objective.tolerance / self.game.scale)[self.examples]
+        self.tolerance = self.objective.tolerance / self.objective.goal.scale[:, 0]
         self.best, self.waited = self.allowed, torch.zeros_like(self.budget)
         most, self.verified = self.budget, self.values[..., 0] > 0
         self.budget = (most * DEFAULT_SIZE).ceil().long()

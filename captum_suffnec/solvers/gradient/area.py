@@ -5,20 +5,20 @@ import math
 import torch
 from torch import Tensor
 
+from captum_suffnec.core.constraints import DEFAULT_RTOL
 from captum_suffnec.core.model.fast_path import FastPath
-from captum_suffnec.core.objective import DEFAULT_RTOL
+from captum_suffnec.core.objective import Objective
 from captum_suffnec.solvers.base import Solution
 from captum_suffnec.solvers.gradient.blur_fill import Haze
 from captum_suffnec.solvers.gradient.descent import Adam, Draft, LogisticNoise, Relaxation
 from captum_suffnec.solvers.gradient.pyramid import Pyramid
-from captum_suffnec.solvers.gradient.relaxed import BARRED, CutAtArea, Task
+from captum_suffnec.solvers.gradient.relaxed import BARRED, CutAtArea, normal_scores, soft_outputs
 from captum_suffnec.solvers.gradient.schedule import (
     SMOOTH_PACE,
     UNSTRUCTURED_PACE,
     Schedule,
     plan_steps,
 )
-from captum_suffnec.solvers.prefixes import gap_and_shortfall
 
 _AVERAGING = 0.15
 _BETAS = (0.7, 0.99)
@@ -37,32 +37,37 @@ class AreaMask(Relaxation):
     """Logits cut where they keep a set area, which shrinks as the mask sharpens."""
 
     def __init__(
-        self, task: Task, steps: int, learning_rate: float, start: Solution | None
+        self,
+        objective: Objective,
+        steps: int,
+        learning_rate: float,
+        start: Solution | None,
+        stream: str,
     ) -> None:
-        super().__init__(task, steps, log_odds=True)
+        super().__init__(objective, steps)
         game, examples = self.game, self.examples
-        least = int(self.objective.size[examples].min()) if self.objective.tolerance is None else 0
+        least = int(objective.max_size.min()) if not self.objective.minimises_size else 0
         self._pyramid = Pyramid(game.features.grids, least, examples.device)
         self.parameters = self._pyramid.noisy.new_zeros(len(examples), self._pyramid.count)
         self._average = self.parameters.clone()
         self._adam = Adam(self.parameters, _BETAS, epsilon=1e-14)
         self._pace = SMOOTH_PACE if game.features.smooth else UNSTRUCTURED_PACE
-        generator = game.generator(task.stream)
+        generator = game.generator(stream)
         begin = 0.0 if start is None else max(0.0, 1 - steps / _FULL_SCHEDULE)
         schedule = plan_steps(begin, steps, learning_rate, self._pace)
         self._schedule = torch.stack(schedule, 1).to(self.parameters)
         self._chances = (torch.rand(steps, 3, generator=generator) * 2 - 1).to(self.parameters)
         self._noise = LogisticNoise((steps, 1, self._pyramid.count), generator, self.parameters)
         self._most = self.allowed.sum(1, keepdim=True).float()
-        self._last = self.objective.size[examples].unsqueeze(1).float()
+        self._last = objective.max_size.unsqueeze(1).float()
         self._first = self._most * self._pace.first_share
-        if self.objective.tolerance is None:
+        if not self.objective.minimises_size:
             self._first = self._first.maximum(self._last)
         self._area, self._prior = self._first.clamp_min(1), None
         if start is not None:
-            self._prior = _START_SPREAD * start.normal_scores(self.allowed)
+            self._prior = _START_SPREAD * normal_scores(start.ranks, self.allowed)
             self._area = start.size.unsqueeze(1).float().clamp_min(1) if begin else self._area
-        self._haze = Haze(task) if not begin and Haze.suits(task) else None
+        self._haze = Haze(objective) if not begin and Haze.suits(objective) else None
         self._hazy = torch.zeros_like(self._most, dtype=torch.bool)
         self._least_area, self._all_allowed = self._most.clone(), bool(self.allowed.all())
         self._usual_norm = torch.zeros_like(self._most)
@@ -73,7 +78,7 @@ class AreaMask(Relaxation):
 
     def _now(self) -> Schedule:
         now = Schedule(*self._schedule[self.clock].unbind(1))
-        if self.objective.tolerance is None or not self.game.features.smooth:
+        if not self.objective.minimises_size or not self.game.features.smooth:
             return now
         # A soft mask can pass by its grey levels alone. Where no hard one has, stop trusting it.
         unproved = self._spare_cost.isinf() & (self.clock >= _PROVED_BY * self.steps)
@@ -96,10 +101,10 @@ class AreaMask(Relaxation):
         if self._haze is None:
             return super().predict(sets, draws, path)
         self._hazy.copy_(self._haze.switch(self._now().hazy))
-        return self.gaps.predict(sets, draws, path, self._haze.game)
+        return soft_outputs(self.goal, sets, draws, path, self._haze.game)
 
     def loss(self, parameters: Tensor, predictions: Tensor) -> Tensor:
-        return self.gaps.loss(predictions, self._now().overshoot)
+        return self.goal.loss(predictions, self._now().overshoot)
 
     def update(self, gradient: Tensor, predictions: Tensor) -> None:
         now = self._now()
@@ -109,10 +114,10 @@ class AreaMask(Relaxation):
         gradient = self._tempered(gradient, steepest)
         self._adam.step(gradient, rates * now.rate, self.clock)
         self._average.lerp_(self.parameters, _AVERAGING)
-        values = self.gaps.means(predictions)
-        gap, missing = gap_and_shortfall(self.game, self.objective, values, self.examples)
-        self._keep_spare(gap.unsqueeze(1), missing.unsqueeze(1), now)
-        self._resize(missing.unsqueeze(1), steepest == 0, now)
+        means = self.goal.mean(predictions)
+        missing = self.goal.weigh(self.goal.side_shortfalls(means))
+        self._keep_spare(self.goal.gaps(means), missing, now)
+        self._resize(missing, steepest == 0, now)
 
     def _tempered(self, gradient: Tensor, steepest: Tensor) -> Tensor:
         """Bring gradients near length 1, since they swing widely as a prediction saturates.
@@ -126,11 +131,11 @@ class AreaMask(Relaxation):
         return direction * ((norm / usual.clamp_min(1e-30)) ** _NORM_POWER / length.clamp_min(1))
 
     def _resize(self, missing: Tensor, flat: Tensor, now: Schedule) -> None:
-        if self.objective.tolerance is None:
+        if not self.objective.minimises_size:
             met = missing <= DEFAULT_RTOL * self._scale
             area = self._first * (self._last / self._first) ** now.shrinkage
         else:
-            met = missing <= self.objective.tolerance[self.examples].unsqueeze(1)
+            met = missing <= self.objective.tolerance.unsqueeze(1)
             area = self._area * (torch.where(met, -1.0, self._pace.regrowth) * now.area_step).exp()
         # A model with a threshold may give no gradient until nearly all its evidence is there.
         lost = flat & ~met & (now.shrinkage < 1)
@@ -140,10 +145,10 @@ class AreaMask(Relaxation):
 
     def _keep_spare(self, gap: Tensor, missing: Tensor, now: Schedule) -> None:
         """Remember the best hard set so far, in case the soft mask's success does not carry."""
-        if self.objective.tolerance is None:
+        if not self.objective.minimises_size:
             cost = gap.where(self._area.round() == self._last, math.inf)
         else:
-            tolerance = _SPARE_MARGIN * self.objective.tolerance[self.examples].unsqueeze(1)
+            tolerance = _SPARE_MARGIN * self.objective.tolerance.unsqueeze(1)
             overshot = (self._area * _OVERSHOT_COST).where(missing <= tolerance, math.inf)
             cost = self._area.where(gap <= tolerance, overshot)
         better = (cost < self._spare_cost) & (now.hard > 0) & ~self._hazy
@@ -152,7 +157,7 @@ class AreaMask(Relaxation):
         self._spare_cost.copy_(cost.where(better, self._spare_cost))
 
     def fell_short(self, size: Tensor) -> Tensor:
-        if self.objective.tolerance is None or not self.game.features.smooth:
+        if not self.objective.minimises_size or not self.game.features.smooth:
             return super().fell_short(size)
         return size > (_LARGE_SHARE * self._most).maximum(_LET_DOWN * self._least_area).squeeze(1)
 

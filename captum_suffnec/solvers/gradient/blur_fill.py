@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.game import Game
+from captum_suffnec.core.objective import Objective
 from captum_suffnec.core.removal import Removal
 from captum_suffnec.references import Blur
-from captum_suffnec.solvers.gradient.relaxed import Task
 
 _SIGMA_PER_LENGTH = 1 / 16
 # A haze must take the prediction this near to f_empty, as a share of the whole way.
@@ -33,8 +33,8 @@ class Haze:
     Against a flat fill, a set's outline draws edges that the image never had.
     """
 
-    def __init__(self, task: Task) -> None:
-        game, examples = task.game, task.examples
+    def __init__(self, objective: Objective) -> None:
+        game, examples = objective.game, objective.goal.examples
         places = torch.zeros_like(game.everyone)
         places[examples] = game.everyone[: len(examples)]
         self._fills: list[tuple[Tensor, Tensor, Tensor]] = []  # in use, baseline, blur
@@ -58,10 +58,10 @@ class Haze:
         )
 
     @staticmethod
-    def suits(task: Task) -> bool:
+    def suits(objective: Objective) -> bool:
         """A smallest set has no room to spare, and only a kept set shows the model its outline."""
-        game, objective = task.game, task.objective
-        has_room = objective.tolerance is None and objective.alpha > 0
+        game = objective.game
+        has_room = not objective.minimises_size and objective.goal.alpha > 0
         return has_room and game.is_probability and bool(_images(game))
 
     def switch(self, on: Tensor) -> Tensor:

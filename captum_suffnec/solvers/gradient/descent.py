@@ -9,8 +9,9 @@ from torch import Tensor
 
 from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.model.finite import check_finite
+from captum_suffnec.core.objective import Objective
 from captum_suffnec.solvers.gradient.cuda_graph import repeat_step
-from captum_suffnec.solvers.gradient.relaxed import SoftGaps, Task
+from captum_suffnec.solvers.gradient.relaxed import soft_outputs
 
 _NOISE_OFFSETS = 2**14
 
@@ -28,16 +29,17 @@ class Relaxation(ABC):
     Attributes:
         parameters: ``(E, P)``, updated in place.
         clock: The step's index, as a one-element tensor.
-        gaps: Predicts for soft sets, and compares that with the goals.
     """
 
     parameters: Tensor
 
-    def __init__(self, task: Task, steps: int, log_odds: bool) -> None:
-        self.game, self.objective, self.examples = task.game, task.objective, task.examples
-        self.steps = steps
-        self.allowed = self.objective.allowed[self.examples]
-        self.gaps = SoftGaps(task, log_odds)
+    def __init__(self, objective: Objective, steps: int) -> None:
+        self.objective, self.goal, self.steps = objective, objective.goal, steps
+        self.game, self.examples, self.allowed = (
+            self.goal.game,
+            self.goal.examples,
+            objective.allowed,
+        )
         self.clock = self.examples.new_zeros(1)
 
     @abstractmethod
@@ -45,7 +47,7 @@ class Relaxation(ABC):
         """Return ``(E, mask draws, features)`` soft sets."""
 
     def predict(self, sets: Tensor, draws: Tensor, path: FastPath) -> Tensor:
-        return self.gaps.predict(sets, draws, path)
+        return soft_outputs(self.goal, sets, draws, path)
 
     @abstractmethod
     def loss(self, parameters: Tensor, predictions: Tensor) -> Tensor:
@@ -121,4 +123,4 @@ class LogisticNoise:
 
     def at(self, clock: Tensor) -> Tensor:
         """Return ``(len(clock), draws, width)`` noise."""
-        return self._pool.take(self._offsets[clock] + self._places)
+        return self._pool[self._offsets[clock] + self._places]

@@ -2,23 +2,18 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from torch import Tensor
 
-from captum_suffnec.core.game import Game
 from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.objective import Objective
-from captum_suffnec.core.ranking import rank_features
-from captum_suffnec.solvers.base import Advance, Solution, Solver
+from captum_suffnec.solvers.base import Advance, Solution, Solver, best_of, empty_solution, silently
+from captum_suffnec.solvers.cutting import cut_ranking, settle
 from captum_suffnec.solvers.gradient.area import AreaMask
 from captum_suffnec.solvers.gradient.descent import Relaxation, descend
 from captum_suffnec.solvers.gradient.penalized import PenalizedMask, Penalties
 from captum_suffnec.solvers.gradient.probe import probe_gradients
-from captum_suffnec.solvers.gradient.relaxed import Task
-from captum_suffnec.solvers.prefixes import best_prefix, smallest_prefix
-from captum_suffnec.solvers.starts import better_of, cut_ranking
 from captum_suffnec.validation import check_count, check_weight
 
 _FEATURES_IN_CACHE = 2**19  # a step's own arithmetic slows down once its masks outgrow a CPU's
@@ -39,75 +34,66 @@ class _GradientSolver(Solver):
         return 1
 
     @abstractmethod
-    def _relax(self, task: Task, start: Solution | None) -> Relaxation: ...
+    def _relax(self, objective: Objective, start: Solution | None, stream: str) -> Relaxation: ...
 
-    def solve(
-        self, game: Game, objectives: Sequence[Objective], examples: Tensor, advance: Advance
-    ) -> list[Solution]:
-        gradients = probe_gradients(game.plain, examples[:1], self.tuned)
+    def solve(self, objective: Objective, advance: Advance) -> Solution:
+        gradients = probe_gradients(objective.game.plain, objective.goal.examples[:1], self.tuned)
         if gradients.path is None:
             raise ValueError(
                 f"solver='gumbel' needs gradients from the output to the inputs, and there are "
                 f"none ({gradients.obstacle}). Use solver='beam', or pass layer= for token ids."
             )
-        work = 1 / (self.steps * len(objectives))
-        return [
-            self._in_groups(Task(game, one, examples), gradients.path, lambda n: advance(n * work))
-            for one in objectives
-        ]
+        return self._in_groups(objective, gradients.path, lambda n: advance(n / self.steps))
 
-    def _in_groups(self, task: Task, path: FastPath, advance: Advance) -> Solution:
+    def _in_groups(self, objective: Objective, path: FastPath, advance: Advance) -> Solution:
         """Even groups that each finish before the next begins, so memory ignores the batch."""
-        game, solution, done = task.game, Solution.blank(len(task.examples), task.game), 0
+        game, solution, done = objective.game, empty_solution(objective), 0
 
         def next_group() -> Solution:
-            left, together = task.examples[done:], game.rows_per_pass // self._rows(task)
-            if left.device.type == "cpu":
+            left, together = len(objective) - done, game.rows_per_pass // self._rows(objective)
+            if objective.allowed.is_cpu:
                 together = min(together, _FEATURES_IN_CACHE // game.features.count)
-            n_groups = math.ceil(len(left) / max(1, together))
-            return self._solve(replace(task, examples=left.chunk(n_groups)[0]), path, advance)
+            count = math.ceil(left / math.ceil(left / max(1, together)))
+            return self._solve(objective[done : done + count], path, advance)
 
-        while done < len(task.examples):
+        while done < len(objective):
             part = game.model.within_memory(next_group)
-            solution.put(slice(done, done + len(part.size)), part)
+            solution[done : done + len(part.size)] = part
             done += len(part.size)
         return solution
 
-    def _rows(self, task: Task) -> int:
+    def _rows(self, objective: Objective) -> int:
         """The rows of one example in one step."""
-        game, masks = task.game, len(task.objective.sides) * self._masks_per_step
+        game, masks = objective.game, len(objective.goal.sides) * self._masks_per_step
         return masks * game.n_step_draws * game.rows_per_draw
 
-    def _solve(self, task: Task, path: FastPath, advance: Advance) -> Solution:
-        game, objective, examples = task.game, task.objective, task.examples
-        start = None
-        if objective.start is not None:
-            start = cut_ranking(game, objective, objective.start[examples], examples)
-        found, poor = self._try(task, start, path, advance)
+    def _solve(self, objective: Objective, path: FastPath, advance: Advance) -> Solution:
+        start = None if objective.start is None else cut_ranking(objective, objective.start)
+        found, poor = self._try(objective, start, "solver", path, advance)
         if start is not None:
-            return better_of(game, objective, found, start, examples)
+            return best_of(objective, found, start)
         if poor.any():
-            retry = Task(game, objective, examples[poor], "second try")
-            second, _ = self._try(retry, None, path, lambda _work: None)
-            found.put(poor, better_of(game, objective, found.at(poor), second, retry.examples))
+            second, _ = self._try(objective[poor], None, "second try", path, silently)
+            found[poor] = best_of(objective[poor], found[poor], second)
         return found
 
     def _try(
-        self, task: Task, start: Solution | None, path: FastPath, advance: Advance
+        self,
+        objective: Objective,
+        start: Solution | None,
+        stream: str,
+        path: FastPath,
+        advance: Advance,
     ) -> tuple[Solution, Tensor]:
         """Return the settled sets of one descent, and which of them fell short."""
-        game, objective, examples = task.game, task.objective, task.examples
+        game = objective.game
         # A graph would freeze a user's sampler, and cannot hold recomputed chunks.
         conditional = any(reference.conditional for reference in game.references)
-        graph = self.tuned and self._rows(task) <= game.rows_per_pass and not conditional
-        relaxation = self._relax(task, start)
-        descend(relaxation, path, graph, lambda: advance(len(examples)))
-        drafts = [
-            Solution(rank_features(scores, relaxation.allowed, game.generator("ties")), size)
-            for scores, size in relaxation.result()
-        ]
-        settle = best_prefix if objective.tolerance is None else smallest_prefix
-        found = settle(game, objective, drafts, examples)
+        graph = self.tuned and self._rows(objective) <= game.rows_per_pass and not conditional
+        relaxation = self._relax(objective, start, stream)
+        descend(relaxation, path, graph, lambda: advance(len(objective)))
+        drafts = [Solution(objective.rank(scores), size) for scores, size in relaxation.result()]
+        found = settle(objective, drafts)
         return found, relaxation.fell_short(found.size)
 
 
@@ -129,8 +115,8 @@ class Gumbel(_GradientSolver):
     steps: int = 70
     learning_rate: float = 0.35
 
-    def _relax(self, task: Task, start: Solution | None) -> Relaxation:
-        return AreaMask(task, self.steps, self.learning_rate, start)
+    def _relax(self, objective: Objective, start: Solution | None, stream: str) -> Relaxation:
+        return AreaMask(objective, self.steps, self.learning_rate, start, stream)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,5 +147,5 @@ class PenalizedGumbel(_GradientSolver, Penalties):
     def _masks_per_step(self) -> int:
         return self.draws
 
-    def _relax(self, task: Task, start: Solution | None) -> Relaxation:
-        return PenalizedMask(task, self.steps, self.learning_rate, self, start)
+    def _relax(self, objective: Objective, start: Solution | None, stream: str) -> Relaxation:
+        return PenalizedMask(objective, self.steps, self.learning_rate, self, start)

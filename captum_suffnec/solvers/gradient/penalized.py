@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.features import Grid
+from captum_suffnec.core.objective import Objective
 from captum_suffnec.solvers.base import Solution
 from captum_suffnec.solvers.gradient.descent import Adam, Draft, LogisticNoise, Relaxation
-from captum_suffnec.solvers.gradient.relaxed import Task
+from captum_suffnec.solvers.gradient.relaxed import normal_quantiles, normal_scores
 from captum_suffnec.validation import check_count, check_weight
 
 
@@ -56,15 +57,20 @@ class PenalizedMask(Relaxation):
     """One keep probability per feature."""
 
     def __init__(
-        self, task: Task, steps: int, learning_rate: float, form: Penalties, start: Solution | None
+        self,
+        objective: Objective,
+        steps: int,
+        learning_rate: float,
+        form: Penalties,
+        start: Solution | None,
     ) -> None:
-        super().__init__(task, steps, log_odds=False)
+        super().__init__(objective, steps)
         self._learning_rate, self._form = learning_rate, form
         count = self.game.features.count
         # By inverse transform, whose draws do not change with the number of features.
         uniform = torch.rand(count, generator=self.game.generator("ties"), dtype=torch.float32)
-        normal = torch.special.ndtri(uniform).to(self.allowed.device)
-        normal = normal if start is None else start.normal_scores(self.allowed)
+        normal = normal_quantiles(uniform).to(self.allowed.device)
+        normal = normal if start is None else normal_scores(start.ranks, self.allowed)
         self.parameters = (0.5 + normal / 6).clamp(0, 1) * self.allowed
         self._adam = Adam(self.parameters, (0.9, 0.99), epsilon=1e-8)
         shape = (steps, form.draws, count)
@@ -77,7 +83,8 @@ class PenalizedMask(Relaxation):
 
     def loss(self, parameters: Tensor, predictions: Tensor) -> Tensor:
         grids = self.game.features.grids
-        return self.gaps.gap(predictions) + penalty(parameters, grids, self.allowed, self._form)
+        gaps = self.goal.gaps(self.goal.mean(predictions))[:, 0]
+        return gaps + penalty(parameters, grids, self.allowed, self._form)
 
     def update(self, gradient: Tensor, predictions: Tensor) -> None:
         self._adam.step(gradient, self._learning_rate, self.clock)

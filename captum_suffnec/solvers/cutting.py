@@ -1,0 +1,91 @@
+"""From a ranking to a set, by hard passes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from captum_suffnec.core.constraints import DEFAULT_SIZE
+from captum_suffnec.core.objective import Objective
+from captum_suffnec.core.prefixes import bisect
+from captum_suffnec.solvers.base import Solution, pick, silently
+from captum_suffnec.solvers.discrete.beam import Beam
+
+_LADDER = (1.0, 0.92, 0.8)
+# The first draft is an average over steps, and steadier than a spare, which may be a lucky one.
+# So another set must win clearly: by a share of rho(f(x), f_empty), or by a factor in size.
+_LADDER_GAIN, _SPARE_GAIN, _CLEAR_FACTOR = 0.02, 0.15, 1.25
+_SHORTLIST, _DEAR_SHORTLIST = 48, 8  # a beam's passes grow with the square of these
+
+
+def cut_ranking(objective: Objective, ranks: Tensor) -> Solution:
+    """Cut ``(E, features)`` ranks at the size, or where they first meet the tolerance."""
+    if not objective.minimises_size:
+        return Solution(ranks, objective.max_size.clone())
+    return settle(objective, [Solution(ranks, (objective.max_size * DEFAULT_SIZE).ceil().long())])
+
+
+def settle(objective: Objective, drafts: Sequence[Solution]) -> Solution:
+    """Choose among rankings with guessed sizes, and find the true size. The first is preferred."""
+    return (_smallest if objective.minimises_size else _least_gap)(objective, drafts)
+
+
+def _least_gap(objective: Objective, drafts: Sequence[Solution]) -> Solution:
+    """Fill the size budget, or a little less where the full budget overshoots."""
+    most = objective.max_size
+    if not objective.game.can_overshoot:
+        return Solution(drafts[0].ranks, most)
+    options = [Solution(drafts[0].ranks, (most * share).round().long()) for share in _LADDER]
+    options += [Solution(spare.ranks, most) for spare in drafts[1:]]
+    gaps = objective.gaps(torch.stack([option.sets for option in options], 1))
+    gaps[:, 1 : len(_LADDER)] += _LADDER_GAIN * objective.goal.scale
+    gaps[:, len(_LADDER) :] += _SPARE_GAIN * objective.goal.scale
+    return without_idle(objective, pick(options, gaps.argmin(1)), gaps[:, 0])
+
+
+def without_idle(objective: Objective, found: Solution, gaps: Tensor) -> Solution:
+    """Where the gap is nil, drop the last features, which only fill the budget."""
+    solved = gaps <= objective.tolerance
+    if solved.any():
+        part = found[solved]
+        found.size[solved] = bisect(objective[solved], part.ranks, part.size, part.size).passed
+    return found
+
+
+def _smallest(objective: Objective, drafts: Sequence[Solution]) -> Solution:
+    """Cut the better draft where it first meets the tolerance."""
+    draft, most = drafts[0], objective.max_size
+    bound = most
+    for spare in drafts[1:]:
+        roomy = (spare.size * _CLEAR_FACTOR).long().minimum(most)
+        found = objective.evaluate(Solution(draft.ranks, roomy).sets.unsqueeze(1))
+        met, reached = (objective.within(gaps)[:, 0] for gaps in found)
+        start = draft.size.minimum(spare.size).where(met, roomy)
+        draft = pick([spare, Solution(draft.ranks, start)], reached)
+        # A ranking may fail again at larger sizes, so never search past one that passed.
+        bound = roomy.where(met, most)
+    reached, passed = bisect(objective, draft.ranks, draft.size, bound)
+    best = Solution(draft.ranks, passed.where(passed < most, reached))
+    jumped = (reached < passed) & (reached <= _shortlist(objective))
+    if jumped.any():
+        part = objective[jumped]
+        searched = _search_leaders(part, Solution(draft.ranks, reached)[jumped])
+        better = part.passes(searched.sets.unsqueeze(1))[:, 0] & (searched.size < passed[jumped])
+        best[jumped] = pick([best[jumped], searched], better)
+    return best
+
+
+def _shortlist(objective: Objective) -> int:
+    return _DEAR_SHORTLIST if objective.game.has_dear_rows else _SHORTLIST
+
+
+def _search_leaders(objective: Objective, overshot: Solution) -> Solution:
+    """Search among the leading features, where one more steps right over the tolerance."""
+    leading = overshot.ranks < overshot.size.unsqueeze(1) + _shortlist(objective)
+    allowed, scores = objective.allowed & leading, -overshot.ranks.float()
+    narrowed = replace(
+        objective, allowed=allowed, max_size=objective.max_size.minimum(allowed.sum(1))
+    )
+    found = Beam(guided=False).solve(replace(narrowed, start=narrowed.rank(scores)), silently)
+    return Solution.from_sets(objective, found.sets, scores)
