@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from captum_suffnec.core.objective import DEFAULT_SIZE
+from captum_suffnec.core.constraints import DEFAULT_SIZE
 from captum_suffnec.interface.keywords import (
     CaptumKeywords,
     ExplainKeywords,
