@@ -1,9 +1,10 @@
 """Versioned files that are written whole or not at all, and hold no pickle."""
 
+import io
 import json
 import os
+import stat
 import uuid
-import zipfile
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,10 +24,13 @@ class Format(NamedTuple):
 
 @contextmanager
 def atomically(path: Path) -> Iterator[IO[bytes]]:
-    """Yield a file that takes the place of ``path`` only once it is complete."""
+    """Yield a file that takes the place of ``path``, and its permissions, once it is complete."""
+    path = path.resolve()  # a link keeps pointing at the file
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
+            if path.exists():
+                partial.chmod(stat.S_IMODE(path.stat().st_mode))
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -35,8 +39,14 @@ def atomically(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
+def to_json(content: Any) -> bytes:
+    """Encode plain values, which may hold numpy's numbers and arrays."""
+    return json.dumps(content, default=lambda value: value.tolist()).encode()
+
+
 def check_format(found: int, known: int, path: Path) -> None:
-    if found != known:
+    """Refuse a newer format. A reader migrates the older ones."""
+    if found > known:
         raise ValueError(
             f"{path} has format {found}, and this release reads {known}: upgrade captum_suffnec."
         )
@@ -62,25 +72,36 @@ def save_fields(path: Path, form: Format, kind: str, values: dict[str, Any]) -> 
             exact = part.float() if part.dtype == torch.bfloat16 else part
             arrays[f"{name}.{index}"] = exact.numpy(force=True)
     with atomically(path) as file:
-        np.savez_compressed(file, header=np.frombuffer(json.dumps(header).encode(), "u1"), **arrays)
+        np.savez_compressed(file, header=np.frombuffer(to_json(header), "u1"), **arrays)
 
 
 def load_fields(path: Path, form: Format, kinds: Container[str]) -> tuple[str, dict[str, Any]]:
     """Return the kind and the values that :func:`save_fields` stored."""
-    try:
-        with path.open("rb") as file:
-            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+    content = io.BytesIO(path.read_bytes())
+    with _decoding(path, form):
+        arrays = dict(np.lib.npyio.NpzFile(content, allow_pickle=False))
         header = json.loads(arrays["header"].tobytes())
-    except (zipfile.BadZipFile, KeyError, ValueError) as error:
+        kind, version = str(header["kind"]), int(header["format"])
+    if kind not in kinds:
+        raise ValueError(f"{path} holds a {kind!r}, which {form.writer} does not write.")
+    check_format(version, form.version, path)
+    with _decoding(path, form):
+        values = dict(header["plain"])
+        for name, layout in header["tensors"].items():
+            parts = tuple(
+                torch.from_numpy(arrays[f"{name}.{index}"]).to(getattr(torch, dtype))
+                for index, dtype in enumerate(layout["dtypes"])
+            )
+            values[name] = parts if layout["tuple"] else parts[0]
+    return kind, values
+
+
+@contextmanager
+def _decoding(path: Path, form: Format) -> Iterator[None]:
+    """Damaged bytes can make zip, zlib, numpy or JSON raise nearly anything."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
         raise ValueError(f"{path} is damaged, or was not written by {form.writer}.") from error
-    if header["kind"] not in kinds:
-        raise ValueError(f"{path} holds a {header['kind']!r}, which {form.writer} does not write.")
-    check_format(header["format"], form.version, path)
-    values = header["plain"]
-    for name, layout in header["tensors"].items():
-        parts = tuple(
-            torch.from_numpy(arrays[f"{name}.{index}"]).to(getattr(torch, dtype))
-            for index, dtype in enumerate(layout["dtypes"])
-        )
-        values[name] = parts if layout["tuple"] else parts[0]
-    return header["kind"], values
