@@ -110,7 +110,7 @@ class Fitting:
     @contextmanager
     def _open(self, batch: Arguments, seed: int, draws: int) -> Iterator[Game]:
         batch = on_model_device(batch, self._forward_func, self._device)
-        problem = self._problem | ({} if self._one_target else {"target": "all"})
+        problem: Arguments = self._problem | ({} if self._one_target else {"target": "all"})
         with (
             numbered(batch.pop("numbers")),
             open_game(self._forward_func, **batch, **problem, seed=seed) as game,

@@ -9,7 +9,7 @@ from captum_suffnec.amortized.layout import Condition, Layout
 from captum_suffnec.core.constraints import DEFAULT_SIZE
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import Objective
-from captum_suffnec.core.selection import feature_scores
+from captum_suffnec.core.selection import mean_scores
 from captum_suffnec.solvers.base import Advance, Solution, Solver, best_of
 from captum_suffnec.solvers.cutting import cut_ranking
 
@@ -22,7 +22,7 @@ def network_scores(
     """``(E, features)`` scores, differentiable in the network."""
     inputs = tuple(x[examples] for x in game.inputs)
     output = network(inputs if len(inputs) > 1 else inputs[0], condition)
-    return feature_scores(game, output, False, "network's output", examples)
+    return mean_scores(game, output, "network's output", examples)
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,6 +37,7 @@ class Features:
         grids: Consecutive runs that cover all features. Groups, if any, come first.
         smooth: Whether any grid has an axis in space or time.
         count: The length of a feature vector.
+        n_elements: ``(B, count)``; the elements of each feature that are not fixed.
         available: ``(B, count)``; False where an example lacks the feature or it is fixed.
     """
 
@@ -64,8 +65,8 @@ class Features:
         self.count = self.grids[-1].stop
         self.grids = [grid for grid in self.grids if grid.stop > grid.start]
         self.smooth = any(grid.smooth_axes for grid in self.grids)
-        self._n_elements = self._total(tuple(x.new_ones((), dtype=torch.bool) for x in inputs))
-        self.available = self._n_elements > 0
+        self.n_elements = self._total(tuple(x.new_ones((), dtype=torch.bool) for x in inputs))
+        self.available = self.n_elements > 0
         if self.count == 0:
             raise ValueError("inputs has no elements, so there are no features to choose from.")
 
@@ -94,7 +95,7 @@ class Features:
 
     def mean(self, scores: Tensors, examples: Tensor | None = None) -> Tensor:
         """Average the element scores of all examples, or of these, to ``(E, count)``."""
-        return self._total(scores, examples) / rows_of(self._n_elements, examples).clamp_min(1)
+        return self._total(scores, examples) / rows_of(self.n_elements, examples).clamp_min(1)
 
     def _total(self, scores: Tensors, examples: Tensor | None = None) -> Tensor:
         # In double precision, equal scores stay equal whatever their groups' sizes.

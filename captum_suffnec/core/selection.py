@@ -16,6 +16,7 @@ from captum_suffnec.core.constraints import (
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.ranking import rank_features
+from captum_suffnec.core.scores import pooled, toward_prediction
 
 _SATURATED_SHARE = 0.01
 
@@ -69,20 +70,34 @@ def read_attributions(attributions: Any, name: str = "attributions") -> Tensors:
 
 
 def feature_scores(
-    game: Game,
-    attributions: Any,
-    absolute: bool,
-    name: str = "attributions",
-    examples: Tensor | None = None,
+    game: Game, attributions: Any, absolute: bool, name: str = "attributions"
 ) -> Tensor:
-    """Return ``(E, features)`` means over each feature's elements, for all examples or these."""
-    n = len(game.everyone if examples is None else examples)
-    scores = game.features.mean(
-        _aligned(game, read_attributions(attributions, name), name, n), examples
-    )
+    """Return ``(B, features)`` scores that are highest for the prediction's evidence."""
+    scores = given_scores(game, attributions, absolute, name)
+    return toward_prediction(game, scores)
+
+
+def given_scores(
+    game: Game, attributions: Any, absolute: bool, name: str = "attributions"
+) -> Tensor:
+    """Return ``(B, features)`` scores with their own signs. A set's are the shares it holds."""
+    parts = _aligned(game, read_attributions(attributions, name), name, len(game.everyone))
+    is_set = all(part.dtype == torch.bool for part in parts)
+    scores = game.features.mean(parts) if is_set else pooled(game, parts)
+    _check_finite(scores, name)
+    return scores.abs() if absolute else scores
+
+
+def mean_scores(game: Game, scores: Any, name: str, examples: Tensor) -> Tensor:
+    """Return these examples' ``(E, features)`` means over elements, with their gradient."""
+    parts = _aligned(game, read_attributions(scores, name), name, len(examples))
+    return _check_finite(game.features.mean(parts, examples), name)
+
+
+def _check_finite(scores: Tensor, name: str) -> Tensor:
     if not scores.isfinite().all():
         raise ValueError(f"{name} has NaN or infinite values, which cannot be ranked.")
-    return scores.abs() if absolute else scores
+    return scores
 
 
 def ranked(game: Game, scores: Tensor) -> Tensor:

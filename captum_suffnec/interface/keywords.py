@@ -278,8 +278,10 @@ DESCRIBED_BY = (ExplainKeywords, ProblemKeywords, RankKeywords)
 ARGUMENTS = {
     "forward_func": "The model, or any function of the inputs with one output per row.",
     "inputs": "A tensor or a tuple of tensors, batch first.",
-    "attributions": "Scores that broadcast to the inputs; a feature's score is the mean over its "
-    "elements. Where one set is judged, bool tensors are that set, and are not cut.",
+    "attributions": "Scores that broadcast to the inputs; a feature's score is the sum over its "
+    "elements, or the value that they repeat. Signed effects are negated where f(x) is below "
+    "f_empty, so that its evidence ranks first. Where one set is judged, bool tensors are "
+    "that set, and are not cut.",
     "alpha": "The weight of sufficiency, from 0 (necessary only) to 1 (sufficient only).",
     "return_stderr": "Also return the standard error under a sampled reference.",
     "sizes": "Rising counts (int) or fractions (float) of the features. Default: 0, 5%, ..., 100%.",

@@ -15,7 +15,7 @@ from captum_suffnec.core.goals import Goal
 from captum_suffnec.core.objective import make_objective
 from captum_suffnec.core.prefixes import prefix_predictions, scan
 from captum_suffnec.core.problem import open_game
-from captum_suffnec.core.selection import feature_scores, normalized, ranked
+from captum_suffnec.core.selection import feature_scores, given_scores, normalized, ranked
 from captum_suffnec.core.sides import KEPT, REMOVED, check_alpha
 from captum_suffnec.interface.keywords import ProblemKeywords, RankingKeywords
 from captum_suffnec.interface.signatures import public
@@ -183,7 +183,7 @@ def _prediction_curve(
     with open_game(forward_func, inputs, **problem) as game:
         if game.distance.shape:
             raise ValueError("This curve follows one output per example: pass target.")
-        ranks = ranked(game, feature_scores(game, attributions, absolute))
+        ranks = ranked(game, given_scores(game, attributions, absolute))
         counts = size_counts(game, sizes)
         values = prefix_predictions(Goal(game, game.everyone, float(side == KEPT)), ranks, counts)[
             :, :, 0, 0

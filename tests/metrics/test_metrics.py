@@ -27,7 +27,7 @@ def removed_features(scores, **options):
         ({"threshold": 1.0}, {2, 4}),
         ({"threshold": 0.2, "normalize": True}, {0, 2, 4}),
         ({"size": 1, "fixed": torch.arange(6) == 2}, {2, 4}),
-        ({"size": 1, "feature_mask": torch.tensor([0, 1, 0, 0, 2, 3])}, {4}),
+        ({"size": 1, "feature_mask": torch.tensor([0, 1, 0, 0, 2, 3])}, {0, 2, 3}),
     ],
 )
 def test_how_scores_are_cut(options, expected):
@@ -81,7 +81,9 @@ def test_a_threshold_takes_all_of_a_tie_and_no_negative_score():
 def test_gaps_of_integrated_gradients_equal_the_definition():
     model, x = mlp(10), randn(4, 10)
     scores = IntegratedGradients(model).attribute(x, target=2)
-    mask = scores >= scores.topk(3).values[:, -1:]
+    change = model(x).softmax(1)[:, 2:] - model(0 * x).softmax(1)[:, 2:]
+    evidence = scores * change.sign()
+    mask = evidence >= evidence.topk(3).values[:, -1:]
     sufficiency, necessity = plain_gaps(lambda rows: model(rows).softmax(1)[:, 2], x, mask)
     options = {"target": 2, "size": 3, "activation": "softmax"}
     torch.testing.assert_close(metrics.sufficiency_gap(model, x, scores, **options), sufficiency)

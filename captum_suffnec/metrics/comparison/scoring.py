@@ -77,7 +77,7 @@ class Scorer:
         return {"index": batch.index, "start": batch.start, "methods": entries}
 
     def _entry(self, game: Game, batch: Batch, attempt: Attempt) -> Record:
-        scores = _as_evidence(game, feature_scores(game, attempt.attributions, self.absolute))
+        scores = feature_scores(game, attempt.attributions, self.absolute)
         ranks = ranked(game, scores)
         groups = [size_counts(game, [self.size]), size_counts(game, self.sizes)]
         groups.append(threshold_counts(scores, self.thresholds))
@@ -114,14 +114,6 @@ class Scorer:
             "seconds": attempt.seconds,
             "examples": _examples(game, ranks < groups[0], numbers["unified_gap"], batch.start),
         }
-
-
-def _as_evidence(game: Game, scores: Tensor) -> Tensor:
-    """Turn signed scores toward the prediction, where one output stands for both classes."""
-    if math.prod(game.readout.shape) > 1:
-        return scores
-    signed = (scores < 0).any(1, keepdim=True)
-    return scores.where(~(signed & (game.prediction < game.empty)), -scores)
 
 
 def extremes(examples: list[Record]) -> list[Record]:
