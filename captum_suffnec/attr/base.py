@@ -99,7 +99,8 @@ class SetAttribution(Attribution, ABC):
         constraint, chosen = read_constraint(size, atol, rtol), read_solver(solver)
         progress = self.get_name() if show_progress else None
         as_tuple = self._gives_tuples(inputs)
-        with open_game(self.forward_func, inputs, **self._model_options, **problem) as game:
+        problem |= {"feature_names": feature_names, **self._model_options}
+        with open_game(self.forward_func, inputs, **problem) as game:
             scores = None if start is None else feature_scores(game, start, False, "start")
             names = read_names(game, feature_names)
             yield Call(game, constraint, chosen, scores, progress, as_tuple, names)

@@ -100,7 +100,7 @@ class FANSAttribution(SetAttribution):
         problem: dict[str, Any] = {**options, **self._model_options}
         size, solver = problem.pop("size", None), problem.pop("solver", "auto")
         progress = "FANS" if problem.pop("show_progress", False) else None
-        feature_names = problem.pop("feature_names", None)
+        feature_names = problem.get("feature_names")
         constraint, chosen = Size(DEFAULT_SIZE if size is None else size), read_solver(solver)
         chosen = _GUMBEL if solver == "gumbel" else chosen
         pool, problem = split_pool_options(problem)

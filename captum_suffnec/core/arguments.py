@@ -1,9 +1,13 @@
 """Checking Captum-style arguments and bringing them into one form."""
 
+from collections.abc import Iterator, Mapping
+from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 Tensors = tuple[Tensor, ...]
 TensorOrTuple = Tensor | Tensors
@@ -13,9 +17,10 @@ def format_inputs(inputs: Any) -> Tensors:
     """Return the inputs as a tuple of detached tensors that share a batch and a device."""
     tensors = inputs if isinstance(inputs, tuple) else (inputs,)
     if not tensors or not all(isinstance(x, Tensor) for x in tensors):
+        culprit = next((x for x in tensors if not isinstance(x, Tensor)), inputs)
         raise TypeError(
-            f"inputs must be a tensor or a tuple of tensors, got {type(inputs).__name__}. "
-            "Convert an array, or a DataFrame's .values, with torch.as_tensor."
+            f"inputs must be a tensor or a tuple of tensors, got {type(culprit).__name__}. "
+            + _conversion(culprit)
         )
     shapes = [tuple(x.shape) for x in tensors]
     if any(not shape or shape[0] == 0 or shape[0] != shapes[0][0] for shape in shapes):
@@ -28,6 +33,39 @@ def format_inputs(inputs: Any) -> Tensors:
     if len({x.device for x in tensors}) > 1:
         raise ValueError("inputs are on different devices: move them to the model's device.")
     return tuple(x.detach().contiguous() for x in tensors)
+
+
+def _conversion(value: Any) -> str:
+    """Say how this kind of object becomes inputs."""
+    first = value[0] if isinstance(value, list) and value else value
+    if isinstance(first, str):
+        return "For strings, use captum_suffnec.text.explain, or pass the token ids."
+    if type(first).__module__.startswith("PIL."):
+        return "Apply the model's preprocessing to the image, and add a batch dimension."
+    if isinstance(value, Mapping):
+        return (
+            "Pass the entry to explain, such as input_ids or pixel_values, and the others in "
+            "additional_forward_args. For text, captum_suffnec.text.explain does this."
+        )
+    if isinstance(value, DataLoader | Dataset | Iterator):
+        return "Pass one batch at a time. metrics.compare and AmortizedMask.fit take a DataLoader."
+    if isinstance(first, Tensor):
+        return "Use tuple(...) for a model with several inputs, or torch.stack for examples."
+    if hasattr(value, "columns"):
+        return "Convert a DataFrame with torch.as_tensor(frame.to_numpy())."
+    if isinstance(value, np.ndarray | list | Real):
+        return "Convert it with torch.as_tensor."
+    return "Pass the tensors to explain, and anything else in additional_forward_args."
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    """Apple's GPUs, among others, have no double precision."""
+    return torch.float64 if device.type in ("cpu", "cuda") else torch.float32
+
+
+def moved(values: Tensor, device: torch.device) -> Tensor:
+    """Bring ``values`` to a device, in a type that it has."""
+    return (values.to(widest_float(device)) if values.dtype == torch.float64 else values).to(device)
 
 
 def per_input(value: Any, n_inputs: int, name: str) -> tuple[Any, ...]:
@@ -58,7 +96,7 @@ def broadcastable(tensor: Tensor, x: Tensor, name: str, per_token: bool) -> Tens
     given = tuple(tensor.shape)
     if per_token and x.dim() == 3 and tensor.dim() in (1, 2):
         tensor = tensor.unsqueeze(-1)
-    tensor = tensor[(None,) * (x.dim() - tensor.dim())].to(x.device)
+    tensor = moved(tensor[(None,) * (x.dim() - tensor.dim())], x.device)
     if tensor.dim() != x.dim() or any(
         have not in (1, want) for have, want in zip(tensor.shape, x.shape, strict=True)
     ):

@@ -8,7 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.arguments import Tensors, align, follow_repeats, per_input, rows_of
+from captum_suffnec.core.arguments import (
+    Tensors,
+    align,
+    follow_repeats,
+    per_input,
+    rows_of,
+    widest_float,
+)
+
+_MOST_COLOURS = 4
 
 
 @dataclass(frozen=True)
@@ -100,7 +109,7 @@ class Features:
     def _total(self, scores: Tensors, examples: Tensor | None = None) -> Tensor:
         # In double precision, equal scores stay equal whatever their groups' sizes.
         first = self._inputs[0]
-        dtype = torch.float32 if first.is_mps else torch.float64
+        dtype = widest_float(first.device)
         total = first.new_zeros(
             len(first if examples is None else examples), self.count, dtype=dtype
         )
@@ -177,25 +186,40 @@ def format_dims(
     shared = _read_dims(shared_dims, inputs, "shared_dims")
     smooth = _read_dims(smooth_dims, inputs, "smooth_dims")
     return [
-        _default_dims(x.dim(), own_shared, own_smooth, per_token)
+        _default_dims(x.shape, own_shared, own_smooth, per_token)
         for x, own_shared, own_smooth in zip(inputs, shared, smooth, strict=True)
     ]
 
 
 def _default_dims(
-    rank: int, shared: tuple[int, ...] | None, smooth: tuple[int, ...] | None, per_token: bool
+    shape: torch.Size,
+    shared: tuple[int, ...] | None,
+    smooth: tuple[int, ...] | None,
+    per_token: bool,
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    rank = len(shape)
     spatial = rank in (4, 5)
+    channels = _channel_dim(shape) if spatial and not per_token else 1
     if shared is None:
-        shared = (1,) if spatial else (2,) if per_token and rank == 3 else ()
+        shared = (channels,) if spatial else (2,) if per_token and rank == 3 else ()
         if smooth and set(shared) & set(smooth):  # the channels must be elsewhere
             shared = tuple(dim for dim in range(1, rank) if dim not in smooth)
     if smooth is None:
         smooth = tuple(dim for dim in range(1, rank) if spatial and dim not in shared)
-        smooth = tuple(dim for dim in smooth if shared or dim != 1)
+        smooth = tuple(dim for dim in smooth if shared or dim != channels)
     if set(shared) & set(smooth):
         raise ValueError(f"shared_dims {shared} and smooth_dims {smooth} must not overlap.")
     return shared, smooth
+
+
+def _channel_dim(shape: torch.Size) -> int:
+    """Dimension 1, unless grey or colour channels lie just before or after the picture instead."""
+    if shape[1] in (1, 3):
+        return 1
+    if len(shape) == 5 and shape[2] in (1, 3) and min(shape[3:]) > _MOST_COLOURS:
+        return 2
+    last = shape[-1] in (1, 3, 4) and min(shape[-3:-1]) > _MOST_COLOURS
+    return len(shape) - 1 if last else 1
 
 
 def _read_dims(value: Any, inputs: Tensors, name: str) -> list[tuple[int, ...] | None]:

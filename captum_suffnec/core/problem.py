@@ -1,6 +1,6 @@
 """From the user's arguments to a game."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral
@@ -10,15 +10,18 @@ import torch
 from torch import Tensor, nn
 
 from captum_suffnec.core.arguments import Tensors, format_inputs
+from captum_suffnec.core.columns import by_name
 from captum_suffnec.core.distance import Distance, DistanceFunction
 from captum_suffnec.core.features import Features, format_dims, format_whole_numbers
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.model.calling import Model, borrowed, format_extra_args, outside_autocast
+from captum_suffnec.core.model.agreement import Settled, settle
+from captum_suffnec.core.model.calling import Model, borrowed, outside_autocast
+from captum_suffnec.core.model.extras import format_extra_args
 from captum_suffnec.core.model.finite import check_finite
-from captum_suffnec.core.model.inspection import check_stable, profile_row
-from captum_suffnec.core.model.layer import dense_outputs, from_layer, layer_output
+from captum_suffnec.core.model.layer import from_layer, hookable, layer_output
+from captum_suffnec.core.model.probabilities import check_logits
 from captum_suffnec.core.model.readout import Activation, Readout
-from captum_suffnec.core.removal import Fill, Removal, format_fills
+from captum_suffnec.core.removal import Removal, format_fills
 from captum_suffnec.validation import check_count
 
 
@@ -41,6 +44,7 @@ def open_game(
     smooth_dims: Any = None,
     internal_batch_size: int | None = None,
     seed: int = 0,
+    feature_names: Sequence[str] | None = None,
     **unknown: Any,
 ) -> Iterator[Game]:
     """Borrow the model and yield its game, with gradients off.
@@ -56,26 +60,34 @@ def open_game(
         torch.inference_mode(False),
         torch.no_grad(),
         borrowed(forward_func, device),
-        dense_outputs(layer),
+        hookable(layer),
         outside_autocast(device) as precision,
     ):
         counts = torch.zeros(len(tensors[0]), dtype=torch.long, device=device)
         model = Model(forward_func, format_extra_args(additional_forward_args), counts, precision)
         readout = Readout(activation, target, len(counts), device)
-        if layer is None:
-            dims = format_dims(shared_dims, smooth_dims, tensors, per_token)
-            fills = format_fills(baselines, reference, tensors, [smooth for _, smooth in dims])
-        else:
-            model, tensors, fills = _at_layer(
-                model, layer, tensors, baselines, reference, internal_batch_size
+        if layer is not None:
+            model, settled, tensors, removed = _at_layer(
+                model, layer, tensors, baselines, reference, activation, internal_batch_size
             )
-            dims = format_dims(shared_dims, smooth_dims, tensors, per_token)
+        dims = format_dims(shared_dims, smooth_dims, tensors, per_token)
         groups = format_whole_numbers(feature_mask, tensors, "feature_mask", per_token)
         held = format_whole_numbers(fixed, tensors, "fixed", per_token)
         features = Features(tensors, groups, held, dims, per_token)
-        removals = tuple(map(Removal, tensors, fills, held))
-        game = _start(
-            model, readout, distance, features, removals, internal_batch_size, n_samples, int(seed)
+        if layer is None:
+            baselines = by_name(baselines, "baselines", features, feature_names)
+            reference = by_name(reference, "reference", features, feature_names)
+            fills = format_fills(baselines, reference, tensors, [smooth for _, smooth in dims])
+            removals = tuple(map(Removal, tensors, fills, held))
+            settled = _settle(model, features, removals, activation, internal_batch_size)
+        else:
+            removals = (Removal(tensors[0], removed, held[0]),)
+        readout.check(settled.pair)
+        prediction = _predict(model, readout, tensors, settled.plain)
+        shape = tuple(prediction.shape[1:]) if prediction[0].numel() > 1 else ()
+        rho, flat = Distance(distance, shape), prediction.reshape(len(counts), -1)
+        game = Game(
+            model, readout, rho, features, removals, settled.profile, flat, n_samples, int(seed)
         )
         # A distance of the user's own may compare whole distributions.
         classifies = activation == "softmax" and target is None and distance is None
@@ -97,14 +109,53 @@ def _check_numbers(n_samples: Any, internal_batch_size: Any, seed: Any) -> None:
         raise TypeError(f"seed must be an integer, got {seed!r}.")
 
 
+def _settle(
+    model: Model,
+    features: Features,
+    removals: tuple[Removal, ...],
+    activation: Activation,
+    rows: int | None,
+) -> Settled:
+    """Inspect the model on rows that it must accept anyway."""
+    inputs = tuple(removal.inputs for removal in removals)
+    first = model.counts.new_zeros(1)
+
+    def keeping(keep: Tensor) -> Tensors:
+        masks = features.expand(keep.view(1, 1, -1), first)
+        removed = (
+            removal.apply(mask, first, removal.draw(1, torch.Generator()))[:, 0, 0]
+            for removal, mask in zip(removals, masks, strict=True)
+        )
+        return tuple(map(_finite_or_given, removed, inputs))
+
+    odd = torch.arange(features.count, device=first.device) % 2 == 1
+    settled = settle(model, inputs, keeping(odd), rows)
+    _check_logits(model, activation, settled, lambda: [keeping(odd | True), keeping(odd & False)])
+    return settled
+
+
+def _finite_or_given(row: Tensor, inputs: Tensor) -> Tensor:
+    return row.where(row.isfinite(), inputs[:1])
+
+
+def _check_logits(
+    model: Model, activation: Activation, settled: Settled, first_rows: Callable[[], list[Tensors]]
+) -> None:
+    if isinstance(activation, str):
+        known = settled.pair if settled.plain is None else torch.cat([settled.pair, settled.plain])
+        check_logits(model, activation, known, first_rows)
+
+
 def _at_layer(
     model: Model,
     layer: nn.Module,
     inputs: Tensors,
     baselines: Any,
     reference: Any,
+    activation: Activation,
     rows: int | None,
-) -> tuple[Model, Tensors, list[Fill]]:
+) -> tuple[Model, Settled, Tensors, Tensor]:
+    """Return the model after the layer, and the layer's output for the inputs and the baselines."""
     smooth_dims = [smooth for _, smooth in format_dims(None, None, inputs, False)]
     removed = []
     for fill, x in zip(
@@ -116,43 +167,25 @@ def _at_layer(
                 "the part of the model after the layer, with a reference over its outputs."
             )
         removed.append(fill.expand_as(x))
-    hidden = layer_output(model, layer, inputs, rows)
-    hidden_baseline = layer_output(model, layer, tuple(removed), rows)
-    return from_layer(model, layer, inputs), (hidden,), [hidden_baseline]
+    given, emptied = tuple(x[:1] for x in inputs), tuple(x[:1] for x in removed)
+    settled = settle(model, inputs, emptied, rows)
+    _check_logits(model, activation, settled, lambda: [given, emptied])
+    hidden, baseline = (layer_output(model, layer, x) for x in (inputs, tuple(removed)))
+    settled.profile.allow_for((hidden[:1],))
+    model.rows_per_pass = min(
+        model.rows_per_pass, rows or settled.profile.rows_per_pass(hidden.device)
+    )
+    return from_layer(model, layer, inputs, hidden), settled, (hidden,), baseline
 
 
-def _start(
-    model: Model,
-    readout: Readout,
-    distance: DistanceFunction | None,
-    features: Features,
-    removals: tuple[Removal, ...],
-    rows: int | None,
-    n_samples: int | None,
-    seed: int,
-) -> Game:
-    """Inspect the model on the first example, and take f(x) for all."""
-    inputs = tuple(removal.inputs for removal in removals)
+def _predict(model: Model, readout: Readout, inputs: Tensors, plain: Tensor | None) -> Tensor:
+    """f(x), from the plain call if there was one."""
     everyone = torch.arange(len(inputs[0]), device=inputs[0].device)
-    first, row = everyone[:1], tuple(x[:1] for x in inputs)
-    profile, output = profile_row(model, row, first)
-    readout.check(output)
-    model.rows_per_pass = int(rows or profile.rows_per_pass(first.device))
 
-    def predict(chunk: Tensor) -> Tensor:
-        return readout(model(tuple(x[chunk] for x in inputs), chunk), chunk)
+    def run(chunk: Tensor) -> Tensor:
+        return readout(model(tuple(x[chunk] for x in inputs), chunk), chunk).clone()
 
-    prediction = torch.cat([readout(output, first), *model.in_passes(predict, everyone[1:])])
+    parts = model.in_passes(run, everyone) if plain is None else [readout(plain, everyone)]
+    prediction = torch.cat(parts)
     check_finite(prediction, everyone, "as it was given; check the inputs")
-    other = tuple(_companion(removal, first) for removal in removals)
-    model.within_memory(lambda: check_stable(model, readout, row, other, first))
-    shape = tuple(prediction.shape[1:]) if prediction[0].numel() > 1 else ()
-    flat = prediction.reshape(len(everyone), -1)
-    rho = Distance(distance, shape)
-    return Game(model, readout, rho, features, removals, profile, flat, n_samples, seed)
-
-
-def _companion(removal: Removal, first: Tensor) -> Tensor:
-    """A row that differs from the first example, and that the model must accept anyway."""
-    removed = removal.emptied(first, torch.Generator())
-    return removed.where(removed.isfinite(), removal.inputs[first])
+    return prediction

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.arguments import Tensors, align, cast_like, per_input, rows_of
+from captum_suffnec.core.arguments import Tensors, align, cast_like, moved, per_input, rows_of
 from captum_suffnec.references import FixedReference, SampledReference
 
 Fill = Tensor | SampledReference
@@ -109,7 +109,7 @@ class Removal:
         # Beside a reference that needs more draws, a small population goes round again.
         draws = draws.detach()[torch.arange(n_samples) % len(draws)]
         if self.fill.conditional:
-            return draws.to(self.inputs.device)
+            return moved(draws, self.inputs.device)
         if draws.shape[1:] != self.inputs.shape[1:]:
             raise ValueError(
                 f"reference has rows of shape {tuple(draws.shape[1:])}, but one input has shape "

@@ -14,14 +14,29 @@ def derive_seed(seed: int, *keys: int) -> int:
 
 
 @contextmanager
+def forked() -> Iterator[list[torch.Generator]]:
+    """Yield PyTorch's global generators, and restore them afterwards.
+
+    A model may be on any GPU, or on several, whichever is the current one.
+    """
+    generators = [torch.default_generator, *torch.cuda.default_generators]
+    if torch.backends.mps.is_available():
+        generators.append(torch.mps._get_default_mps_generator())
+    states = [generator.get_state() for generator in generators]
+    try:
+        yield generators
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
+
+
+@contextmanager
 def seeded(seed: int, *keys: int) -> Iterator[None]:
     """Seed the global generators, and restore them afterwards."""
     state, before = derive_seed(seed, *keys), (random.getstate(), np.random.get_state())
-    cuda = torch.cuda.is_initialized()
-    with torch.random.fork_rng([torch.cuda.current_device()] if cuda else []):
-        torch.default_generator.manual_seed(state)
-        if cuda:
-            torch.cuda.manual_seed(state)
+    with forked() as generators:
+        for generator in generators:
+            generator.manual_seed(state)
         random.seed(state)
         np.random.seed(state)
         try:

@@ -68,8 +68,8 @@ class CaptumKeywords(TypedDict, total=False):
     additional_forward_args: Annotated[
         Any,
         Keyword(
-            "Passed after the inputs and never masked. A tensor whose first dimension equals "
-            "the batch follows its example."
+            "Passed after the inputs and never masked. A tensor, array or list with one entry per "
+            "example follows its example, also inside a dict."
         ),
     ]
     feature_mask: Annotated[
@@ -97,14 +97,14 @@ class FeatureKeywords(TypedDict, total=False):
     shared_dims: Annotated[
         Dims,
         Keyword(
-            "Dimensions that one feature spans. Default: 1 for 4-D and 5-D inputs. "
+            "Dimensions that one feature spans. Default: the channels of a 4-D or 5-D input. "
             "For a tuple of inputs, one entry per input."
         ),
     ]
     smooth_dims: Annotated[
         Dims,
         Keyword(
-            "Dimensions in space or time. Default: those after 1, for 4-D and 5-D inputs. "
+            "Dimensions in space or time. Default: all others of a 4-D or 5-D input. "
             "For a tuple of inputs, one entry per input."
         ),
     ]
@@ -179,7 +179,8 @@ class SearchKeywords(ProgressKeywords, total=False):
         ),
     ]
     feature_names: Annotated[
-        Sequence[str] | None, Keyword("One name per feature, for the printed result.")
+        Sequence[str] | None,
+        Keyword("One name per feature, for the printed result. Named columns are matched to them."),
     ]
 
 
@@ -297,5 +298,5 @@ ERRORS = {
     "TypeError": "A keyword is unknown, or an argument or the model's output has the wrong type.",
     "ValueError": "An argument is out of range or does not fit the inputs; or the model returns "
     "NaN or infinity, is not deterministic, or depends on its batch.",
-    "RuntimeError": "The model fails on a batch of one example.",
+    "RuntimeError": "The model fails on the inputs.",
 }

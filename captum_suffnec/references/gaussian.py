@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.references.base import SampledReference
-from captum_suffnec.references.rows import column_names, read_numbers, read_rows
+from captum_suffnec.references.rows import column_names, places_of, read_numbers, read_rows
 
 # Added to unit variances, so that singular systems give the pseudo-inverse's answer.
 _RIDGE = 1e-10
@@ -29,9 +29,11 @@ class Gaussian(SampledReference):
     antithetic = True
 
     def __init__(self, mean: Any, covariance: Any) -> None:
+        self.feature_names = column_names(covariance)
+        if self.feature_names and column_names(mean):
+            mean = mean.iloc[places_of(self.feature_names, column_names(mean), "mean")]
         self.mean = read_numbers(mean, "mean").cpu().double()
         self.covariance = read_numbers(covariance, "covariance").cpu().double()
-        self.feature_names = column_names(covariance)
         _check_moments(self.mean, self.covariance)
         # Work in standard units: columns of a table differ by many orders of magnitude.
         self._spread = self.covariance.diagonal().abs().sqrt()
@@ -42,13 +44,17 @@ class Gaussian(SampledReference):
     @classmethod
     def fit(cls, rows: Any) -> "Gaussian":
         """Estimate the mean and covariance from a tensor, array or DataFrame of examples."""
-        table = read_rows(rows, at_least=2).double()
+        table = read_rows(rows, at_least=2).cpu().double()
         if not table.isfinite().all():
             raise ValueError("rows has NaN or infinite values: drop or impute them first.")
         columns = table.reshape(len(table), -1).T
         fitted = cls(table.mean(0), torch.atleast_2d(columns.cov()))
         fitted.feature_names = column_names(rows)
         return fitted
+
+    def on_columns(self, places: list[int]) -> "Gaussian":
+        """Return the distribution of these columns, in this order."""
+        return Gaussian(self.mean[places], self.covariance[places][:, places])
 
     def draw(self, n_samples: int, generator: torch.Generator) -> Tensor:
         shape = ((n_samples + 1) // 2, len(self._root))
@@ -62,13 +68,15 @@ class Gaussian(SampledReference):
                 f"reference has a mean of shape {tuple(self.mean.shape)}, but one input has "
                 f"shape {tuple(inputs.shape[1:])}. Build it from rows like the inputs."
             )
-        rows, free = inputs.reshape(len(inputs), -1), draws.reshape(len(draws), -1)
+        place = inputs.device if inputs.is_cuda else "cpu"  # the solve needs double precision
+        rows = inputs.reshape(len(inputs), -1).to(place)
+        free = draws.reshape(len(draws), -1).to(place).double()
         # A missing value says nothing about the other features.
-        known = keep.reshape(rows.shape) & rows.isfinite()
+        known = keep.reshape(rows.shape).to(place) & rows.isfinite()
         step = max(1, _MATRIX_ELEMENTS // self._correlation.numel())
         parts = zip(rows.split(step), known.split(step), strict=True)
         filled = torch.cat([self._condition(part, given, free) for part, given in parts])
-        return filled.view(len(inputs), *draws.shape)
+        return filled.view(len(inputs), *draws.shape).to(draws.dtype).to(draws.device)
 
     def _condition(self, rows: Tensor, known: Tensor, draws: Tensor) -> Tensor:
         """Move each free draw by the regression on its error at the known features."""

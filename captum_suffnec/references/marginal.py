@@ -1,5 +1,6 @@
 """Removal by values from other rows of the data."""
 
+import copy
 from typing import Any
 
 import torch
@@ -23,6 +24,12 @@ class Marginal(SampledReference):
         self.rows = read_rows(rows, at_least=1)
         self.population = len(self.rows)
         self.feature_names = column_names(rows)
+
+    def on_columns(self, places: list[int]) -> "Marginal":
+        """Return the same donors with only these columns, in this order."""
+        other = copy.copy(self)
+        other.rows = self.rows[:, places]
+        return other
 
     def draw(self, n_samples: int, generator: torch.Generator) -> Tensor:
         # Restarting the stream gives every input of a tuple the same donors.

@@ -33,5 +33,22 @@ def read_rows(rows: Any, at_least: int) -> Tensor:
 
 
 def column_names(rows: Any) -> list[str] | None:
-    """Return a DataFrame's column names."""
-    return [str(name) for name in rows.columns] if hasattr(rows, "columns") else None
+    """Return a DataFrame's column names, or the labels of a Series if they are strings."""
+    if hasattr(rows, "columns"):
+        return [str(name) for name in rows.columns]
+    labelled = hasattr(rows, "iloc") and all(isinstance(name, str) for name in rows.index)
+    return list(rows.index) if labelled else None
+
+
+def places_of(names: list[str], columns: list[str] | None, argument: str) -> list[int]:
+    """Where each of ``names`` lies among ``columns``; by position, if they only relabel them."""
+    own = columns or names
+    if own != names and len(set(own)) == len(own) and set(names) <= set(own):
+        return [own.index(name) for name in names]
+    misplaced = [name for i, name in enumerate(names) if name in own and own[i : i + 1] != [name]]
+    if misplaced:
+        raise ValueError(
+            f"{argument} has the column {misplaced[0]!r} in another place than the inputs, and "
+            f"cannot be matched by name: it has {own!s:.200}, for the features {names!s:.200}."
+        )
+    return list(range(len(own)))

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from captum_suffnec.core.arguments import format_inputs
-from captum_suffnec.core.model.calling import Shared, owner_of
+from captum_suffnec.core.model.calling import owner_of
+from captum_suffnec.core.model.extras import Shared
 
 # Arguments that may hold one entry per example.
 PER_EXAMPLE = ("target", "baselines", "additional_forward_args", "feature_mask", "fixed")

@@ -109,18 +109,19 @@ def test_training_mode_inside_a_lambda_is_refused_before_it_changes_anything(ent
 
 
 @pytest.mark.parametrize(
-    "model",
+    ("model", "cause"),
     [
-        lambda x: nn.functional.dropout(x, 0.5).sum(1),
-        lambda x: (x - x.mean(0)).square().sum(1),
+        (lambda x: nn.functional.dropout(x, 0.5).sum(1), "not deterministic.*random on purpose"),
+        (lambda x: (x - x.mean(0)).square().sum(1), "rest of the batch.*internal_batch_size=1"),
     ],
 )
 @pytest.mark.parametrize("batch", [1, 3])
 @every_refusal
-def test_random_or_batch_dependent_functions_are_refused(entry, model, batch):
+def test_random_or_batch_dependent_functions_are_refused(entry, model, cause, batch):
     state = torch.get_rng_state()
-    with pytest.raises(ValueError, match=r"not deterministic.*batch.*\.eval\(\)"):
+    with pytest.raises(ValueError, match=cause) as refusal:
         entry(model, randn(batch, 40), torch.arange(40) < 2)
+    assert ".eval()" not in str(refusal.value)
     assert torch.equal(state, torch.get_rng_state())
 
 

@@ -65,7 +65,7 @@ def test_running_out_of_memory_halves_the_pass_and_goes_on(entry, most):
 def test_the_smaller_pass_is_remembered():
     model = SmallDevice(mlp(200, 1), most=10)
     UnifiedMask(model).explain(randn(64, 200), size=5, solver="gumbel")
-    assert model.failures == 3 and max(map(len, model.passes)) == 7  # 63, 31 and 15 rows
+    assert model.failures == 3 and max(map(len, model.passes)) == 7  # 64, 31 and 15 rows
 
 
 def test_a_layer_also_survives():

@@ -2,26 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from captum_suffnec.core.arguments import Tensors
+from captum_suffnec.core.arguments import Tensors, moved
+from captum_suffnec.core.model.conventions import Convention, OwnPlaces
+from captum_suffnec.core.model.extras import Extras
 from captum_suffnec.modes import evaluating
 
 T = TypeVar("T")
 Precision = Callable[[], AbstractContextManager[object]]
 
 
-@dataclass(frozen=True)
-class Shared:
-    """An extra argument for all examples, whose first dimension equals the batch by chance."""
-
-    value: Any
+class OutputTypeError(TypeError):
+    """The model returned something that holds no numbers to read."""
 
 
 class Model:
@@ -35,32 +34,44 @@ class Model:
         precision: Precision = nullcontext,
     ) -> None:
         self.forward_func = forward_func
-        self.extra_args = extra_args
+        self.extras = Extras(extra_args, len(counts))
         self.counts = counts
         self.precision = precision
+        self.convention = Convention()  # until one is settled
         self.epsilon = 0.0  # of the output's type, known after the first call
         self.rows_per_pass = 1  # until a row's cost is known
+        self.squeezes = False  # whether one row's output has lacked its first dimension
         self._last_rows = 1
 
     def __call__(self, rows: Tensors, examples: Tensor) -> Tensor:
         """Run rows that cover ``examples`` in equal runs. The model may overwrite them."""
-        n_rows = self._last_rows = len(rows[0])
+        output = self.raw(rows, examples)
+        precise = output.dtype if output.is_floating_point() else torch.float32
+        self.epsilon = self.epsilon or torch.finfo(precise).eps
+        return moved(output.to(torch.promote_types(precise, torch.float32)), examples.device)
+
+    def raw(self, rows: Tensors, examples: Tensor) -> Tensor:
+        """The same, in the type that the model returns."""
+        self._last_rows = len(rows[0])
+        return self.convention.run(self._forward, rows, examples)
+
+    def _forward(self, rows: Tensors, examples: Tensor) -> Tensor:
+        n_rows = len(rows[0])
         repeats = n_rows // len(examples)
-        extra = [self._for_rows(arg, examples, repeats) for arg in self.extra_args]
+        extra = self.extras.for_rows(self.convention.reading, examples, repeats)
         # A tensor, so that a replayed CUDA graph counts too.
         self.counts.index_add_(0, examples, torch.full_like(examples, repeats))
         with self.precision():
             output = _as_tensor(self.forward_func(*rows, *extra))
-        if n_rows == 1 and output.shape[:1] != (1,):  # the model ends in .squeeze()
-            output = output.unsqueeze(0)
+        if n_rows == 1 and output.shape[:1] != (1,):
+            output, self.squeezes = output.unsqueeze(0), True
         if output.shape[:1] != (n_rows,):
             raise ValueError(
                 f"forward_func returned shape {tuple(output.shape)} for {n_rows} rows. It must "
-                "return one output per row: do not reduce over the batch."
+                "return one output per row: do not reduce over the batch. The first dimension of "
+                "inputs must be the batch."
             )
-        precise = output.dtype if output.is_floating_point() else torch.float32
-        self.epsilon = self.epsilon or torch.finfo(precise).eps
-        return output.to(examples.device, torch.promote_types(precise, torch.float32))
+        return output
 
     def within_memory(self, work: Callable[[], T]) -> T:
         """Do work that follows ``rows_per_pass``, which halves whenever memory runs out."""
@@ -82,44 +93,19 @@ class Model:
 
     @property
     def has_per_example_args(self) -> bool:
-        return any(map(self._is_per_example, self.extra_args))
-
-    def _is_per_example(self, arg: Any) -> bool:
-        return isinstance(arg, Tensor | np.ndarray) and arg.shape[:1] == self.counts.shape
-
-    def _for_rows(self, arg: Any, examples: Tensor, repeats: int) -> Any:
-        if not self._is_per_example(arg):
-            return unwrapped(arg)
-        if isinstance(arg, Tensor):
-            return arg[examples.to(arg.device)].repeat_interleave(repeats, 0)
-        return arg[examples.cpu().numpy()].repeat(repeats, 0)
-
-
-def unwrapped(args: Any) -> Any:
-    """Return one extra argument, or a tuple of them, as the user gave it."""
-    if type(args) is tuple:
-        return tuple(map(unwrapped, args))
-    return args.value if isinstance(args, Shared) else args
-
-
-def format_extra_args(args: Any) -> tuple[Any, ...]:
-    """Return private copies, which autograd can use even after inference mode."""
-    entries = () if args is None else args if isinstance(args, tuple) else (args,)
-    return tuple(map(_private, entries))
-
-
-def _private(arg: Any) -> Any:
-    if isinstance(arg, Shared):
-        return Shared(_private(arg.value))
-    return arg.detach().clone() if isinstance(arg, Tensor) else arg
+        own_places = isinstance(self.convention, OwnPlaces)
+        return own_places or self.extras.has_each or bool(self.convention.reading)
 
 
 def _as_tensor(output: Any) -> Tensor:
     output = getattr(output, "logits", output)
-    if isinstance(output, np.ndarray | np.generic) and output.dtype.kind in "biuf":
+    if (
+        isinstance(output, np.ndarray | np.generic | Real)
+        and np.asarray(output).dtype.kind in "biuf"
+    ):
         return torch.from_numpy(np.array(output))
     if not isinstance(output, Tensor):
-        raise TypeError(
+        raise OutputTypeError(
             f"forward_func must return a tensor or a numeric array, got {type(output).__name__}. "
             "Wrap the model: lambda *args: model(*args)[0] for a tuple, [key] for a dict, or "
             "np.asarray(...) for a list or a Series of numbers."

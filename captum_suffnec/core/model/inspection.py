@@ -1,10 +1,10 @@
-"""A first look at the model: what a row costs, and whether its answers can be trusted."""
+"""A first look at the model: what a row costs, and whether a part of it is training."""
 
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from captum_suffnec.core.arguments import Tensors
-from captum_suffnec.core.model.calling import Model
-from captum_suffnec.core.model.readout import Readout
+from captum_suffnec.core.model.calling import Model, owner_of
+from captum_suffnec.modes import is_training
 
-_UNSTABLE = (
-    "forward_func is not deterministic, or its output for one row depends on the rest of the "
-    "batch ({cause}). Call .eval() on the model before wrapping it in a function."
+_FIXED_NOISE = (
+    "If the model is random on purpose, explain its mean over noise that is drawn once and used "
+    "for every row, or call torch.manual_seed inside forward_func and pass internal_batch_size=1."
 )
 # Activations per input element, assumed for code that runs outside modules.
 _OPAQUE_COST = 32
@@ -39,6 +39,10 @@ class Profile:
     def convolutional(self) -> bool:
         return any(isinstance(module, nn.Conv2d | nn.Conv3d) for module in self.modules)
 
+    def allow_for(self, row: Tensors) -> None:
+        """Count the code that may work on these values outside any module."""
+        self.row_cost = max(self.row_cost, _OPAQUE_COST * sum(x.numel() for x in row))
+
     def rows_per_pass(self, device: torch.device) -> int:
         """How many rows keep activations near 0.5 GB on a CPU and 4 GB on a GPU."""
         # A CPU slows down once a light model's rows outgrow its cache.
@@ -49,32 +53,31 @@ class Profile:
         return max(1, min(most, values // self.row_cost))
 
 
+class TrainingModeError(ValueError):
+    """A module is about to draw noise, or to update its statistics."""
+
+
 def profile_row(model: Model, row: Tensors, example: Tensor) -> tuple[Profile, Tensor]:
     """Run one row, and return its profile and output."""
-    with watch_modules() as profile:
-        try:
-            output = model(tuple(x.clone() for x in row), example)
-        except (RuntimeError, IndexError) as error:
-            raise RuntimeError(
-                f"forward_func failed on one example, shaped {[tuple(x.shape) for x in row]}: "
-                f"{error}\nThe first dimension of inputs must be the batch. Extra arguments follow "
-                "their examples only as tensors or arrays."
-            ) from error
-    opaque = _OPAQUE_COST * sum(x.numel() for x in row)
-    profile.row_cost = max(profile.row_cost, opaque) + output.numel()
+    with watch_modules(model.forward_func) as profile:
+        output = model(tuple(x.clone() for x in row), example)
+    profile.allow_for(row)
+    profile.row_cost += output.numel()
     return profile, output
 
 
 @contextmanager
-def watch_modules() -> Iterator[Profile]:
+def watch_modules(forward_func: Any) -> Iterator[Profile]:
     """Record the modules that run, also inside a lambda, and stop one that is training."""
     profile, thread = Profile(), threading.get_ident()
 
     def before(module: nn.Module, _args: Any) -> None:
         # Raising here keeps batch norm from updating its statistics.
-        if threading.get_ident() == thread and _is_training(module):
-            cause = f"a {type(module).__name__} is in training mode"
-            raise ValueError(_UNSTABLE.format(cause=cause))
+        if threading.get_ident() == thread and _acts_on_training(module):
+            raise TrainingModeError(
+                f"forward_func is not deterministic, or depends on its batch: a "
+                f"{type(module).__name__} is in training mode. {_cure(forward_func, [module])}"
+            )
 
     def after(module: nn.Module, _args: Any, output: Any) -> None:
         if threading.get_ident() == thread:
@@ -83,47 +86,40 @@ def watch_modules() -> Iterator[Profile]:
             if isinstance(output, Tensor) and not output.is_nested and not any(module.children()):
                 profile.row_cost += output.numel()
 
-    with ExitStack() as stack:
-        if "torch._dynamo" in sys.modules:  # a compiled model must not trace the hooks
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-            stack.enter_context(_quiet_about_hooks())
-        stack.enter_context(register_module_forward_pre_hook(before))
-        stack.enter_context(register_module_forward_hook(after))
+    with (
+        eagerly(),  # a compiled model must not trace the hooks
+        warnings.catch_warnings(),
+        register_module_forward_pre_hook(before),
+        register_module_forward_hook(after),
+    ):
+        warnings.filterwarnings("ignore", message=".*global hooks on modules")
         yield profile
 
 
-@contextmanager
-def _quiet_about_hooks() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*global hooks on modules")
-        yield
+def eagerly() -> AbstractContextManager[object]:
+    """Run compiled code as it was written."""
+    compiles = "torch._dynamo" in sys.modules  # importing it takes seconds
+    return torch.compiler.set_stance("force_eager") if compiles else nullcontext()
 
 
-def _is_training(module: nn.Module) -> bool:
+def not_deterministic(forward_func: Any, seen: Profile) -> ValueError:
+    """The error for a model that gave two answers for the same rows."""
+    return ValueError(
+        "forward_func is not deterministic: the same batch gave two different outputs. "
+        + _cure(forward_func, seen.modules)
+    )
+
+
+def _cure(forward_func: Any, modules: Iterable[nn.Module]) -> str:
+    """Advise eval mode only for a module that is training, and that we could not switch."""
+    owner = owner_of(forward_func)
+    switched = set() if owner is None else set(owner.modules())
+    if any(is_training(module) and module not in switched for module in modules):
+        return f"Call .eval() on the model before wrapping it in a function. {_FIXED_NOISE}"
+    return _FIXED_NOISE
+
+
+def _acts_on_training(module: nn.Module) -> bool:
     if isinstance(module, nn.modules.dropout._DropoutNd):
         return module.training and module.p > 0
-    tracks = getattr(module, "track_running_stats", False)
-    return module.training and tracks
-
-
-def check_stable(
-    model: Model, readout: Readout, row: Tensors, other: Tensors, example: Tensor
-) -> None:
-    """Require one answer for ``row``, whether it is repeated or has ``other`` beside it."""
-
-    def run(second: Tensors) -> Tensor:
-        rows = (torch.cat(pair) for pair in zip(row, second, strict=True))
-        output = model(tuple(x[: model.rows_per_pass] for x in rows), example)
-        # Logits show more than probabilities, but the user's own activation may be at fault.
-        return (
-            (output if readout.is_probability else readout.activate(output))
-            .to(output)
-            .nan_to_num(0, 0, 0)
-        )
-
-    # Equal batch shapes select the same kernels, so honest models differ by rounding at most.
-    twice, mixed = run(row), run(other)
-    signal = (mixed[0] - mixed[-1]).abs().max()
-    slack = 0.02 * signal + 64 * torch.finfo(torch.float32).eps * mixed.abs().max()
-    if (twice[0] - mixed[0]).abs().max() > slack + 2 * model.epsilon * mixed.abs().max():
-        raise ValueError(_UNSTABLE.format(cause="the same row gave two different outputs"))
+    return is_training(module) and getattr(module, "track_running_stats", False)

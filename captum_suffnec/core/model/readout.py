@@ -71,15 +71,21 @@ class Readout:
         return (self._each[examples] != self._each[others]).any(1)
 
     def check(self, output: Tensor) -> None:
-        """Refuse an activation or a target that does not fit this output."""
+        """Refuse an activation or a target that does not fit this output, of two rows."""
         if self._activation == "softmax" and (output.dim() != 2 or output.shape[1] < 2):
             raise ValueError(
                 "activation='softmax' needs a (batch, classes) output with two or more columns, "
-                f"got {tuple(output.shape)}. Use 'sigmoid' for one logit, or a callable."
+                f"got rows of shape {tuple(output.shape[1:])}. Use 'sigmoid' for one logit, or a "
+                "callable."
             )
         activated = self.activate(output)
         if not isinstance(activated, Tensor) or activated.shape[:1] != output.shape[:1]:
             raise ValueError("activation must return a tensor with one row per row of output.")
+        alone = torch.cat([self.activate(row) for row in output.split(1)])
+        if not torch.allclose(alone, activated, rtol=1e-3, atol=1e-5, equal_nan=True):
+            raise ValueError(
+                "activation for one row depends on the rest of the batch: check its dimension."
+            )
         shape = self.shape = tuple(activated.shape[1:])
         targets = [self._shared] if self._each is None else self._each.tolist()
         for target in targets:

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from captum_suffnec.attr.base import SetAttribution
 from captum_suffnec.core.arguments import Tensors, align, format_inputs, per_input
-from captum_suffnec.core.model.calling import borrowed, unwrapped
+from captum_suffnec.core.model.calling import borrowed
+from captum_suffnec.core.model.extras import unwrapped
 from captum_suffnec.core.seeding import seeded
 from captum_suffnec.core.selection import read_attributions
 from captum_suffnec.metrics.comparison.batches import Batch
