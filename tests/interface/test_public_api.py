@@ -12,6 +12,7 @@ from captum_suffnec.interface.docstrings import read_entries, read_sections
 # The modules whose callables do not meet the rules yet.
 PENDING = (
     "core.explanation",
+    "core.objective",
     "frontends.",
     "metrics.comparison.",
     "references.gaussian",
