@@ -1,5 +1,6 @@
 """Explanations of Hugging Face text models."""
 
-from captum_suffnec.frontends.text import TextExplanation, explain
+from captum_suffnec.frontends.text.result import TextExplanation
+from captum_suffnec.frontends.text.search import explain
 
 __all__ = ["TextExplanation", "explain"]

@@ -38,7 +38,7 @@ class Planted(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.embedding = nn.Embedding.from_pretrained(torch.eye(len(WORDS)))
+        self.embedding = nn.Embedding.from_pretrained(torch.eye(len(WORDS), 256))
 
     def get_input_embeddings(self):
         return self.embedding

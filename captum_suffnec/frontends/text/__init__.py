@@ -1,0 +1,1 @@
+"""From a Hugging Face classifier, its tokenizer and strings to explanations."""
