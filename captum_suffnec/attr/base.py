@@ -13,6 +13,7 @@ from torch import nn
 from captum_suffnec.attr.call import Call
 from captum_suffnec.attr.results import read_names
 from captum_suffnec.core.arguments import TensorOrTuple
+from captum_suffnec.core.checks import read_robust
 from captum_suffnec.core.constraints import read_constraint
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
@@ -92,6 +93,7 @@ class SetAttribution(Attribution, ABC):
         rtol: float | None = None,
         solver: str | Solver = "auto",
         start: TensorOrTuple | None = None,
+        robust: bool | None = None,
         show_progress: bool = False,
         feature_names: Sequence[str] | None = None,
         **problem: Any,
@@ -103,7 +105,16 @@ class SetAttribution(Attribution, ABC):
         with open_game(self.forward_func, inputs, **problem) as game:
             scores = None if start is None else feature_scores(game, start, False, "start")
             names = read_names(game, feature_names)
-            yield Call(game, constraint, chosen, scores, progress, as_tuple, names)
+            yield Call(
+                game,
+                constraint,
+                chosen,
+                scores,
+                read_robust(game, robust),
+                progress,
+                as_tuple,
+                names,
+            )
 
     @property
     def _model_options(self) -> dict[str, Any]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from torch import Tensor
 
 from captum_suffnec.attr.results import to_explanation
+from captum_suffnec.core.checks import Check, make_checks
 from captum_suffnec.core.constraints import Constraint
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.game import Game
@@ -21,14 +23,26 @@ class Call:
     constraint: Constraint
     solver: Solver | None
     start: Tensor | None
+    robust: bool
     progress: str | None
     as_tuple: bool
     names: list[str] | None
 
+    @cached_property
+    def checks(self) -> tuple[Check, ...]:
+        return make_checks(self.game) if self.robust else ()
+
     def find(self, alphas: Sequence[float], allowed: Tensor | None = None) -> list[Outcome]:
         allowed = self.game.removable if allowed is None else allowed
         return find_sets(
-            self.game, self.constraint, alphas, allowed, self.solver, self.progress, self.start
+            self.game,
+            self.constraint,
+            alphas,
+            allowed,
+            self.solver,
+            self.progress,
+            self.start,
+            self.checks,
         )
 
     def present(self, outcome: Outcome) -> Explanation:

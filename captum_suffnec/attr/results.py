@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.arguments import TensorOrTuple
+from captum_suffnec.core.checks import all_pass, checkable
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.ranking import to_attributions
@@ -56,6 +57,9 @@ def to_explanation(
         necessity_gap=measured.gaps[:, REMOVED].contiguous(),
         sufficiency_stderr=measured.stderr[:, KEPT].contiguous(),
         necessity_stderr=measured.stderr[:, REMOVED].contiguous(),
+        checks=outcome.checks,
+        robust=all_pass(outcome.checks, game.everyone)
+        & (bool(outcome.checks) == any(checkable(game))),
         prediction=like_output(game.prediction),
         baseline_prediction=like_output(game.empty),
         kept_prediction=like_output(measured.predictions[:, KEPT]),

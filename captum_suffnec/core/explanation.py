@@ -1,5 +1,6 @@
 """The result of ``explain``."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from os import PathLike
@@ -10,7 +11,7 @@ from torch import Tensor
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.storage import Format, load_fields, save_fields
 
-_FORMAT = Format(1, "Explanation.save")
+_FORMAT = Format(2, "Explanation.save")
 _PRINTED_EXAMPLES = 10
 _PRINTED_NAMES = 8
 
@@ -32,6 +33,12 @@ class Explanation:
         necessity_gap: rho(the prediction with the set removed, f_empty).
         sufficiency_stderr: The gap's sampling error; 0 under an exact expectation.
         necessity_stderr: The same for the necessity gap.
+        checks: For images, volumes and series, the ``(B,)`` share of the way that the set leaves
+            under each other fill and view: its gap over that check's own rho(f(x), f_empty), on
+            the worse side that counts, and 0 where it goes past its goal. NaN where the check is
+            not fair. Empty if none was run.
+        robust: Whether every fair check leaves at most half. False throughout for such inputs
+            with ``robust=False``, which are not checked.
         prediction: f(x).
         baseline_prediction: f_empty, the prediction with every feature removed.
         kept_prediction: The prediction with only the set kept.
@@ -55,6 +62,8 @@ class Explanation:
     necessity_gap: Tensor
     sufficiency_stderr: Tensor
     necessity_stderr: Tensor
+    checks: dict[str, Tensor]
+    robust: Tensor
     prediction: Tensor
     baseline_prediction: Tensor
     kept_prediction: Tensor
@@ -73,17 +82,35 @@ class Explanation:
         return self.alpha * self.sufficiency_gap + (1 - self.alpha) * self.necessity_gap
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write a versioned ``.npz`` archive, atomically and without pickle."""
+        """Write a versioned ``.npz`` archive, atomically and without pickle.
+
+        Args:
+            path: The file.
+
+        Raises:
+            OSError: The file cannot be written. An older one there is left as it was.
+        """
         values = {one.name: getattr(self, one.name) for one in fields(self)}
         save_fields(Path(path), _FORMAT, type(self).__name__, values)
 
     @staticmethod
     def load(path: str | PathLike[str]) -> "Explanation":
-        """Read what :meth:`save` wrote, as the same class, on the CPU."""
+        """Read what :meth:`save` wrote, in this or an earlier release.
+
+        Args:
+            path: The file.
+
+        Returns:
+            The result, as the class that was saved, on the CPU.
+
+        Raises:
+            ValueError: The file is damaged, holds something else, or is from a newer release.
+        """
         known: list[type[Explanation]] = [Explanation, *Explanation.__subclasses__()]
         classes = {cls.__name__: cls for cls in known}
         kind, values = load_fields(Path(path), _FORMAT, classes)
-        return classes[kind](**values)
+        unchecked = {"checks": {}, "robust": values["size"] < 0}  # format 1 had no checks
+        return classes[kind](**unchecked | values)
 
     def __len__(self) -> int:
         return len(self.status)
@@ -92,12 +119,14 @@ class Explanation:
         return table_of_examples(self._cells, len(self))
 
     def _cells(self, i: int) -> dict[str, str]:
-        cells = {"example": str(i), "size": f"{int(self.size[i])} ({self.fraction[i]:.1%})"}
+        cells = {"example": str(i), "size": f"{int(self.size[i])} ({percent(self.fraction[i])})"}
         if self.prediction.dim() == 1:
             cells["prediction"] = f"{self.prediction[i]:.3g}"
             cells["baseline"] = f"{self.baseline_prediction[i]:.3g}"
         cells["sufficiency gap"] = _estimate(self.sufficiency_gap[i], self.sufficiency_stderr[i])
         cells["necessity gap"] = _estimate(self.necessity_gap[i], self.necessity_stderr[i])
+        if self.checks:
+            cells["robust"] = "yes" if self.robust[i] else "no"
         cells |= {"solver": self.solver[i], "status": self.status[i]}
         if self.selected_names is not None:
             names = self.selected_names[i]
@@ -118,6 +147,12 @@ def text_table(rows: list[dict[str, str]]) -> str:
     table = [list(rows[0]), *(list(row.values()) for row in rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+
+
+def percent(share: Tensor | float) -> str:
+    """A share with one decimal, or with the digits that keep it from reading as none."""
+    value = 100 * float(share)
+    return f"{value:.{1 if value == 0 else max(1, -math.floor(math.log10(value)))}f}%"
 
 
 def _estimate(value: Tensor, stderr: Tensor) -> str:

@@ -20,6 +20,7 @@ from captum_suffnec.core.model.inspection import Profile
 from captum_suffnec.core.model.readout import Readout
 from captum_suffnec.core.removal import Removal
 from captum_suffnec.core.seeding import derive_seed
+from captum_suffnec.core.views import View
 from captum_suffnec.references import SampledReference
 
 Stage = Literal["search", "validation", "report"]
@@ -61,6 +62,7 @@ class Game:
     seed: int
     stage: Stage = "report"
     path: FastPath = _PLAIN  # of hard passes
+    view: View | None = None  # in which the model sees every row
 
     # Draws that one gradient step averages, and model rows that one set costs per draw.
     draws_per_step: ClassVar[int] = 8
@@ -260,18 +262,27 @@ class Game:
 
         return _join([blocks(start) for start in range(0, len(examples), step)], 0)
 
-    def _run(
-        self, keep: Tensor, examples: Tensor, draws: Tensor, path: FastPath, log_odds: bool
-    ) -> Tensor:
+    def rows(self, keep: Tensor, examples: Tensor, draws: Tensor) -> Tensors:
+        """``(E, M, len(draws), ...)``: each input as the model is to see it."""
         lead = (len(examples), keep.shape[1], len(draws))
         masks = self.features.expand(keep, examples)
         rows = []
         for removal, mask, drawn in zip(self.removals, masks, self.draws, strict=True):
             x = removal.apply(mask, examples, None if drawn is None else drawn[draws])
-            rows.append(path.lay_out(x.expand(*lead, *x.shape[3:]).flatten(0, 2)))
+            rows.append(x.expand(*lead, *x.shape[3:]))
+        return tuple(rows) if self.view is None else self.view(rows, self.features.smooth_dims)
+
+    def outputs(self, rows: Tensors, examples: Tensor, path: FastPath, log_odds: bool) -> Tensor:
+        """``(E, M, draws, K)``: one pass of the model over such rows."""
+        flat = tuple(path.lay_out(x.flatten(0, 2)) for x in rows)
         with path.precision(examples.device):
-            output = self.model(tuple(rows), examples)
-        return self.readout(output, examples, log_odds).reshape(*lead, -1)
+            output = self.model(flat, examples)
+        return self.readout(output, examples, log_odds).reshape(*rows[0].shape[:3], -1)
+
+    def _run(
+        self, keep: Tensor, examples: Tensor, draws: Tensor, path: FastPath, log_odds: bool
+    ) -> Tensor:
+        return self.outputs(self.rows(keep, examples, draws), examples, path, log_odds)
 
 
 def _join(parts: list[Tensor], dim: int) -> Tensor:

@@ -7,10 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from captum_suffnec.core.checks import HALF_WAY, Check
 from captum_suffnec.core.constraints import Constraint
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.goals import Goal
 from captum_suffnec.core.ranking import rank_features
+
+_LEAST_LIFT = 0.01  # keeps a set that fails a check clear of even a tolerance of 0
 
 
 class Evaluation(NamedTuple):
@@ -36,6 +39,7 @@ class Objective:
             Otherwise it must have the least gap within ``max_size``.
         start: ``(E, F)`` ranks from 0 that the user offers as a start, or None.
         goal: The model's predictions and their gaps, for the solvers of this package.
+        checks: The other fills and views that a robust set must stand, for the same solvers.
     """
 
     goal: Goal
@@ -44,6 +48,7 @@ class Objective:
     tolerance: Tensor
     minimises_size: bool
     start: Tensor | None = None
+    checks: tuple[Check, ...] = ()
 
     def __len__(self) -> int:
         return len(self.allowed)
@@ -65,7 +70,9 @@ class Objective:
             sets: ``(E, M, F)``, or ``(1, M, F)`` if all examples share them.
 
         Returns:
-            ``(E, M)`` unified gaps. Lower is better.
+            ``(E, M)`` unified gaps. Lower is better. Under ``robust``, they count the checks:
+            with a ``size`` as a mean, and otherwise by lifting a set that fails one above the
+            tolerance.
         """
         return self.gaps_of(sets, self.goal.predict(sets))
 
@@ -115,12 +122,32 @@ class Objective:
 
     def gaps_of(self, sets: Tensor, predictions: Tensor) -> Tensor:
         # For a solver that has the goal's predictions already, from a cache or another alpha.
-        return self.goal.gaps(predictions)
+        gaps = self.goal.gaps(predictions)
+        return self._with_checks(sets, gaps, gaps).gaps
 
     def evaluate(self, sets: Tensor) -> Evaluation:
         predictions = self.goal.predict(sets)
         shortfalls = self.goal.weigh(self.goal.side_shortfalls(predictions))
-        return Evaluation(self.goal.gaps(predictions), shortfalls)
+        return self._with_checks(sets, self.goal.gaps(predictions), shortfalls)
+
+    def _with_checks(self, sets: Tensor, gaps: Tensor, shortfalls: Tensor) -> Evaluation:
+        if not self.checks:
+            return Evaluation(gaps, shortfalls)
+        if not self.minimises_size:
+            shares = torch.stack([check.shares(self.goal, sets) for check in self.checks])
+            total, count = self.goal.scale * shares.nansum(0), 1 + shares.isfinite().sum(0)
+            return Evaluation((gaps + total) / count, (shortfalls + total) / count)
+        # One failure settles a set, so it is spared the other checks' passes.
+        excess = torch.zeros_like(gaps)
+        for check in self.checks:
+            open_ = self.within(shortfalls) & (excess == 0)
+            excess += (check.shares(self.goal, sets, open_) - HALF_WAY).nan_to_num().relu()
+        tolerance = self.tolerance.unsqueeze(1)
+        lifted = tolerance + (excess + _LEAST_LIFT) * tolerance.maximum(
+            _LEAST_LIFT * self.goal.scale
+        )
+        floor = lifted * (excess > 0)
+        return Evaluation(gaps.maximum(floor), shortfalls.maximum(floor))
 
     def rank(self, scores: Tensor) -> Tensor:
         return rank_features(scores, self.allowed, self.game.generator("ties"))
@@ -131,10 +158,17 @@ class Objective:
 
 
 def make_objective(
-    game: Game, constraint: Constraint, alpha: float, allowed: Tensor, start: Tensor | None = None
+    game: Game,
+    constraint: Constraint,
+    alpha: float,
+    allowed: Tensor,
+    start: Tensor | None = None,
+    checks: tuple[Check, ...] = (),
 ) -> Objective:
     """The objective of a whole batch. ``start`` holds ``(B, features)`` scores."""
     max_size = constraint.max_size(game.features.available.sum(1)).minimum(allowed.sum(1))
     goal, tolerance = Goal(game, game.everyone, alpha), constraint.tolerance(game)
-    objective = Objective(goal, allowed, max_size, tolerance, constraint.minimises_size)
+    objective = Objective(
+        goal, allowed, max_size, tolerance, constraint.minimises_size, None, checks
+    )
     return objective if start is None else replace(objective, start=objective.rank(start))

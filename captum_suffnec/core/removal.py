@@ -161,7 +161,7 @@ def _format_fill(baseline: Any, reference: Any, x: Tensor, smooth_dims: tuple[in
             f"reference must be an object from captum_suffnec.references, got {reference!r:.60}. "
             "Use references.Blur() or references.Marginal(rows), or pass a tensor as baselines."
         )
-    return reference
+    return reference.along(smooth_dims)
 
 
 def _format_baseline(baseline: Any, x: Tensor, name: str) -> Tensor:

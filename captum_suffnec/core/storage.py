@@ -53,7 +53,7 @@ def check_format(found: int, known: int, path: Path) -> None:
 
 
 def save_fields(path: Path, form: Format, kind: str, values: dict[str, Any]) -> None:
-    """Store tensors and tuples of them as arrays, and all else as JSON."""
+    """Store tensors, and tuples and dicts of them, as arrays, and all else as JSON."""
     arrays: dict[str, Any] = {}
     header: dict[str, Any] = {
         "format": form.version,
@@ -62,6 +62,8 @@ def save_fields(path: Path, form: Format, kind: str, values: dict[str, Any]) -> 
         "tensors": {},
     }
     for name, value in values.items():
+        if isinstance(value, dict) and any(isinstance(part, Tensor) for part in value.values()):
+            header.setdefault("keys", {})[name], value = list(value), tuple(value.values())
         if not isinstance(value, Tensor | tuple):
             header["plain"][name] = value
             continue
@@ -93,6 +95,8 @@ def load_fields(path: Path, form: Format, kinds: Container[str]) -> tuple[str, d
                 for index, dtype in enumerate(layout["dtypes"])
             )
             values[name] = parts if layout["tuple"] else parts[0]
+        for name, keys in header.get("keys", {}).items():
+            values[name] = dict(zip(keys, values[name], strict=True))
     return kind, values
 
 

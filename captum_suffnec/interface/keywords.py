@@ -196,7 +196,20 @@ class StartKeywords(TypedDict, total=False):
     ]
 
 
-class MaskKeywords(ToleranceKeywords, GameKeywords, SearchKeywords, total=False):
+class RobustKeywords(TypedDict, total=False):
+    """Whether a set must stand the checks."""
+
+    robust: Annotated[
+        bool | None,
+        Keyword(
+            "Whether the set must also work under other fills and views, so that it is evidence "
+            "and no artefact of masking. Default: yes for float inputs with ``smooth_dims``. "
+            "False asks about the given reference alone."
+        ),
+    ]
+
+
+class MaskKeywords(RobustKeywords, ToleranceKeywords, GameKeywords, SearchKeywords, total=False):
     """What every search for a sufficient or necessary set takes."""
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from captum_suffnec.core.arguments import TensorOrTuple, Tensors, format_inputs
+from captum_suffnec.core.checks import all_pass, make_checks, measure_checks
 from captum_suffnec.core.explanation import text_table
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.goals import Goal
@@ -16,7 +17,7 @@ from captum_suffnec.core.measurement import measure
 from captum_suffnec.core.ranking import rank_features
 from captum_suffnec.core.removal import Removal, format_fills
 from captum_suffnec.core.selection import open_sets
-from captum_suffnec.core.sides import KEPT, REMOVED
+from captum_suffnec.core.sides import KEPT, REMOVED, check_alpha
 from captum_suffnec.interface.keywords import SetKeywords
 from captum_suffnec.interface.signatures import public
 from captum_suffnec.references import Blur, Marginal
@@ -50,18 +51,22 @@ class Audit:
         necessity: The necessity gaps, by test.
         weak_reference: The other reference leaves under half as much to explain, as a blur may
             for a series, so that its test says little.
+        checks: As ``Explanation.checks``, for the side that ``robust`` was judged on.
+        robust: ``(B,)``; whether every fair check passes, as ``Explanation.robust``.
     """
 
     sufficiency: dict[str, Tensor]
     necessity: dict[str, Tensor]
-    weak_reference: bool = False
+    weak_reference: bool
+    checks: dict[str, Tensor]
+    robust: Tensor
 
     def __repr__(self) -> str:
         def mean(gaps: dict[str, Tensor], test: str) -> str:
             return f"{gaps[test].mean():.3g}" if test in gaps else "-"
 
         readings = _READING | ({"other reference": _WEAK} if self.weak_reference else {})
-        return text_table(
+        table = text_table(
             [
                 {
                     "test": test,
@@ -72,6 +77,8 @@ class Audit:
                 for test in self.sufficiency
             ]
         )
+        verdict = f"\nrobust: {int(self.robust.sum())} of {len(self.robust)} examples"
+        return table + verdict * bool(self.checks)
 
 
 @public()
@@ -80,6 +87,7 @@ def audit(
     inputs: TensorOrTuple,
     attributions: TensorOrTuple,
     *,
+    alpha: float | None = None,
     other_reference: Any = None,
     other_inputs: TensorOrTuple | None = None,
     **options: Unpack[SetKeywords],
@@ -88,6 +96,8 @@ def audit(
 
     Args:
         attributions: A bool set of whole features, or scores to cut.
+        alpha: What the set claims to be, for ``robust``: 1 for sufficient, 0 for necessary,
+            and between them for both. Default: whichever of the two it comes nearer to.
         other_reference: Default: zeros if a ``reference`` was given; else a blur if there
             are ``smooth_dims``; else the batch's own rows, if it has several.
         other_inputs: A batch shaped like ``inputs``, best of other classes. Default: the
@@ -111,11 +121,24 @@ def audit(
             gaps["other reference"] = _gaps(refilled, sets)
         if other_inputs is not None or len(everyone) > 1:
             gaps["other inputs"] = _transferred(game, sets, other_inputs)
+        checks = _checks(game, sets, alpha)
     return Audit(
         {test: values[:, KEPT] for test, values in gaps.items()},
         {test: values[:, REMOVED] for test, values in gaps.items() if test != "other inputs"},
         weak,
+        checks,
+        all_pass(checks, everyone),
     )
+
+
+def _checks(game: Game, sets: Tensor, alpha: float | None) -> dict[str, Tensor]:
+    checks = make_checks(game)
+    if alpha is not None or not checks:
+        return measure_checks(checks, Goal(game, game.everyone, check_alpha(alpha or 0)), sets)
+    goal, sets = Goal(game, game.everyone), sets.unsqueeze(1)
+    shares = torch.stack([check.side_shares(goal, sets)[:, 0] for check in checks])
+    side = shares.nan_to_num().amax(0).argmin(1)
+    return {check.name: own[game.everyone, side] for check, own in zip(checks, shares, strict=True)}
 
 
 def _gaps(game: Game, sets: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from captum_suffnec.core.arguments import TensorOrTuple
+from captum_suffnec.core.checks import make_checks, read_robust
 from captum_suffnec.core.constraints import Size, Tolerance
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.goals import Goal
@@ -201,6 +202,7 @@ def smallest_size(
     alpha: float = 0.5,
     atol: float | None = None,
     rtol: float | None = None,
+    robust: bool = False,
     absolute: bool = False,
     **problem: Unpack[ProblemKeywords],
 ) -> Tensor:
@@ -209,12 +211,16 @@ def smallest_size(
     Every size up to 32 is tried. Beyond, sizes rise by 10% until one passes, and that last
     step is searched in full or to a 32nd.
 
+    Args:
+        robust: Also ask for the checks that ``explain`` puts to images, volumes and series.
+
     Returns:
         ``(B,)`` numbers of features.
     """
     alpha, constraint = check_alpha(alpha), Tolerance(atol, rtol)
     with open_game(forward_func, inputs, **problem) as game:
-        objective = make_objective(game, constraint, alpha, game.features.available)
+        checks = make_checks(game) if read_robust(game, robust) else ()
+        objective = make_objective(game, constraint, alpha, game.features.available, None, checks)
         ranks = ranked(game, feature_scores(game, attributions, absolute))
         most = objective.max_size * (game.scale > objective.tolerance)
         return scan(objective, ranks, 0 * most, most)

@@ -4,6 +4,7 @@ from captum_suffnec.references.base import FixedReference, Reference, SampledRef
 from captum_suffnec.references.blur import Blur
 from captum_suffnec.references.gaussian import Gaussian
 from captum_suffnec.references.inpainting import Inpainting
+from captum_suffnec.references.interpolate import Interpolate
 from captum_suffnec.references.marginal import Marginal
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "FixedReference",
     "Gaussian",
     "Inpainting",
+    "Interpolate",
     "Marginal",
     "Reference",
     "SampledReference",

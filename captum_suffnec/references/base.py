@@ -37,6 +37,8 @@ class SampledReference(ABC):
         antithetic: Whether draws ``2i`` and ``2i + 1`` form a dependent pair.
         expensive: Whether a fill costs far more than a pass of the model. Such a reference
             gets few draws by default, and ``solver="auto"`` searches only a few features.
+        replayable: Whether :meth:`fill` is tensor code that never reads a value on the host, so
+            that a CUDA graph may replay it.
         feature_names: Names of a table's columns, for the printed result.
 
     Example:
@@ -48,6 +50,7 @@ class SampledReference(ABC):
     population: int | None = None
     antithetic: bool = False
     expensive: bool = False
+    replayable: bool = False
     feature_names: list[str] | None = None
 
     @abstractmethod
@@ -88,6 +91,20 @@ class SampledReference(ABC):
         Raises:
             ValueError: The batch does not suit this reference.
         """
+
+    def along(self, smooth_dims: tuple[int, ...]) -> "SampledReference":
+        """Learn the input's dimensions in space or time, before any other call.
+
+        Args:
+            smooth_dims: Those dimensions, with the batch as 0.
+
+        Returns:
+            The reference to use for this input. By default, this one.
+
+        Raises:
+            ValueError: The dimensions do not suit this reference.
+        """
+        return self
 
     @property
     def conditional(self) -> bool:

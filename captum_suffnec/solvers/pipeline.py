@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from captum_suffnec.core.checks import Check, all_pass, measure_checks
 from captum_suffnec.core.constraints import Constraint
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.measurement import Measurement, measure, scale_stderr
@@ -28,15 +29,15 @@ class Outcome:
     objective: Objective
     solution: Solution
     measured: Measurement
+    checks: dict[str, Tensor]
     solver: list[str]
     status: list[str]
 
     def only(self, kept: Tensor) -> "Outcome":
         """Empty the sets of all other examples."""
         solution = Solution(self.solution.ranks, self.solution.size * kept)
-        return replace(
-            self, solution=solution, measured=measure(self.objective.goal, solution.sets)
-        )
+        measured, checks = _measure(self.objective, solution)
+        return replace(self, solution=solution, measured=measured, checks=checks)
 
 
 def find_sets(
@@ -47,6 +48,7 @@ def find_sets(
     solver: Solver | None,
     progress: str | None,
     start: Tensor | None = None,
+    checks: tuple[Check, ...] = (),
 ) -> list[Outcome]:
     """Return one outcome per alpha. ``progress`` is the label of a bar, if one is wanted.
 
@@ -54,7 +56,9 @@ def find_sets(
     """
     if solver is None:
         check_searchable(game, allowed)  # before f_empty is paid for
-    objectives = [make_objective(game, constraint, alpha, allowed, start) for alpha in alphas]
+    objectives = [
+        make_objective(game, constraint, alpha, allowed, start, checks) for alpha in alphas
+    ]
     trivial = is_trivial(game, constraint.absolute_tolerance)
     empty_will_do = game.scale <= objectives[0].tolerance
     searched = game.everyone[~trivial & ~empty_will_do & (objectives[0].max_size > 0)]
@@ -103,8 +107,9 @@ def report(
     exact: bool,
 ) -> Outcome:
     """Measure the sets on the reporting draws, and give each its status."""
-    measured = measure(objective.goal, solution.sets)
+    measured, checks = _measure(objective, solution)
     missed = objective.goal.weigh(measured.gaps) > objective.tolerance
+    missed |= ~all_pass(checks, objective.goal.examples) & (solution.size > 0)
     unmet = (missed & objective.minimises_size).tolist()
 
     def status(example: int) -> str:
@@ -115,7 +120,14 @@ def report(
 
     batch = range(len(trivial))
     names = [solvers[example].name if example in solvers else "none" for example in batch]
-    return Outcome(objective, solution, measured, names, [status(example) for example in batch])
+    return Outcome(
+        objective, solution, measured, checks, names, [status(example) for example in batch]
+    )
+
+
+def _measure(objective: Objective, solution: Solution) -> tuple[Measurement, dict[str, Tensor]]:
+    goal, sets = objective.goal, solution.sets
+    return measure(goal, sets), measure_checks(objective.checks, goal, sets)
 
 
 @contextmanager

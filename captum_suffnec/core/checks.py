@@ -1,0 +1,165 @@
+"""Checks: the same question under another fill or view, which an artefact of masking fails."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from captum_suffnec.core.game import Game
+from captum_suffnec.core.goals import Goal
+from captum_suffnec.core.model.finite import NotFiniteError
+from captum_suffnec.core.removal import Fill, Removal
+from captum_suffnec.core.views import View
+from captum_suffnec.references import Blur
+from captum_suffnec.references.interpolate import Extend, Interpolate
+
+HALF_WAY = 0.5  # the share of its own rho(f(x), f_empty) that a check may leave
+# Shares of rho(f(x), f_empty) that a fair fill may leave standing, and a fair view may lose.
+_LEFT_OVER, _LOST_PROBABILITY, _LOST_OUTPUT = 1 / 3, 1 / 3, 0.2
+_SIGMA_PER_LENGTH = 1 / 16
+MakeFill = Callable[[Tensor, tuple[int, ...]], Fill]
+
+
+def _blur(x: Tensor, dims: tuple[int, ...]) -> Fill:
+    side = math.prod(x.shape[dim] for dim in dims) ** (1 / len(dims))
+    return Blur(max(1.0, side * _SIGMA_PER_LENGTH)).baseline(x, dims)
+
+
+_FILLS: dict[str, MakeFill] = {
+    "interpolate": lambda _x, dims: Interpolate().along(dims),
+    "extend": lambda _x, dims: Extend().along(dims),
+    "blur": _blur,
+}
+# Each view, and the fill that it is shown with.
+_VIEWS = {
+    "shift": (View(zoom=1.06, shift=(0.02,)), "extend"),
+    "mirror": (View(mirror=True), "interpolate"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """A game with its own f(x) and f_empty, and the ``(B,)`` examples that it is fair to."""
+
+    name: str
+    game: Game
+    fair: Tensor
+
+    def side_shares(self, goal: Goal, sets: Tensor, wanted: Tensor | None = None) -> Tensor:
+        """``(E, M, sides)``: the share of the way that ``(E or 1, M, F)`` sets leave.
+
+        NaN where the check is not fair, or the ``(E, M)`` set is not ``wanted``.
+        """
+        sets = sets.expand(len(goal.examples), -1, -1)
+        due = self.fair[goal.examples].unsqueeze(1).expand(sets.shape[:2])
+        due = due if wanted is None else due & wanted
+        shares = goal.scale.new_full((*due.shape, len(goal.sides)), math.nan)
+        if due.any():
+            own = replace(goal, game=self.game, examples=goal.examples[due.nonzero()[:, 0]])
+            shares[due] = own.side_shortfalls(own.predict(sets[due].unsqueeze(1)))[:, 0] / own.scale
+        return shares
+
+    def shares(self, goal: Goal, sets: Tensor, wanted: Tensor | None = None) -> Tensor:
+        """``(E, M)``: the same for the worse side, since one may not make up for the other."""
+        return self.side_shares(goal, sets, wanted).amax(2)
+
+
+def checkable(game: Game) -> list[bool]:
+    """Which inputs have values in space or time."""
+    pairs = zip(game.inputs, game.features.smooth_dims, strict=True)
+    return [x.is_floating_point() and x.numel() > 0 and bool(dims) for x, dims in pairs]
+
+
+def read_robust(game: Game, robust: Any) -> bool:
+    """Whether the user's ``robust`` asks for checks."""
+    if robust not in (None, True, False):
+        raise TypeError(f"robust must be True, False or None, got {robust!r}.")
+    if robust and not any(checkable(game)):
+        raise ValueError(
+            "robust=True needs float inputs with dimensions in space or time: pass smooth_dims, "
+            "such as smooth_dims=1 for a (batch, time, channel) series, or leave robust out."
+        )
+    return any(checkable(game)) if robust is None else bool(robust)
+
+
+def make_checks(game: Game) -> tuple[Check, ...]:
+    """Every check that suits the inputs, with the passes that tell where it is fair."""
+    if not any(checkable(game)):
+        return ()
+    fills = {name: _fill_check(name, game, fill) for name, fill in _FILLS.items()}
+    planar = any(len(dims) > 1 for dims in game.features.smooth_dims)
+    views = [
+        _view_check(name, game, view, fills[fill])
+        for name, (view, fill) in _VIEWS.items()
+        if planar or not view.mirror
+    ]
+    # The strictest first, since a search stops at a set's first failure.
+    return (*views, *fills.values())
+
+
+def measure_checks(checks: tuple[Check, ...], goal: Goal, sets: Tensor) -> dict[str, Tensor]:
+    """Each check's ``(E,)`` shares for ``(E, F)`` sets."""
+    return {check.name: check.shares(goal, sets.unsqueeze(1))[:, 0] for check in checks}
+
+
+def all_pass(shares: dict[str, Tensor], examples: Tensor) -> Tensor:
+    """``(E,)``: whether every fair check passes."""
+    passed = torch.ones_like(examples, dtype=torch.bool)
+    for own in shares.values():
+        passed &= ~(own > HALF_WAY)
+    return passed
+
+
+def _fill_check(name: str, game: Game, make_fill: MakeFill) -> Check:
+    """Fair where the fill alone takes the prediction away."""
+    # What the reference cannot change is in no set, so no other fill may take it.
+    unchanged = game.features.available & ~game.removable
+    held = game.features.to_inputs(unchanged) if unchanged.any() else [None] * len(game.removals)
+    removals = list(game.removals)
+    for index, (removal, smooth) in enumerate(zip(removals, checkable(game), strict=True)):
+        if smooth:
+            fixed, more = removal.fixed, held[index]
+            fixed = fixed if more is None else more if fixed is None else fixed | more
+            fill = make_fill(removal.inputs, game.features.smooth_dims[index])
+            removals[index] = Removal(removal.inputs, fill, fixed)
+    other = replace(game, removals=tuple(removals))
+
+    def removes() -> Tensor:
+        left = Goal(game, game.everyone, 0.0).side_shortfalls(other.empty[:, None, None])
+        return (left.flatten() <= _LEFT_OVER * game.scale) & (other.scale > 0)
+
+    return Check(name, other, _unless_not_finite(removes, game))
+
+
+def _view_check(name: str, game: Game, view: View, fill: Check) -> Check:
+    """Fair where the whole input keeps its prediction in the view.
+
+    Where a flat input keeps it too, that shows nothing: the model may read fixed places, which the
+    view fills with others like them. So the fill must be fair as well.
+    """
+    other = replace(fill.game, view=view)
+
+    def keeps() -> Tensor:
+        nonlocal other
+        everything = torch.ones_like(game.features.available[:1]).unsqueeze(1)
+        seen = other.predict(everything, game.everyone)
+        other, goal = replace(other, prediction=seen[:, 0]), Goal(game, game.everyone, 1.0)
+        if game.is_probability:  # which has no far side to speak of
+            lost = goal.side_shortfalls(seen.unsqueeze(2)) / _LOST_PROBABILITY
+        else:
+            lost = goal.side_gaps(seen.unsqueeze(2)) / _LOST_OUTPUT
+        return fill.fair & (lost.flatten() <= game.scale) & (other.scale > 0)
+
+    fair = _unless_not_finite(keeps, game) if fill.fair.any() else fill.fair
+    return Check(name, other, fair)
+
+
+def _unless_not_finite(fairness: Callable[[], Tensor], game: Game) -> Tensor:
+    """A check that the model cannot answer is fair to none."""
+    try:
+        return fairness()
+    except NotFiniteError:
+        return torch.zeros_like(game.everyone, dtype=torch.bool)
