@@ -56,6 +56,7 @@ ARGUMENTS = {
     "a Series": lambda w: (zipped, pd.Series(w.tolist())),
     "the batch second": lambda w: (lambda x, h: weighted(x, h[0]), w[None]),
     "a closure": lambda w: (lambda x: weighted(x, w), ()),
+    "a faint closure": lambda w: (lambda x: 50 + zipped(x, w), ()),
     "a closure over a list": lambda w: (lambda x: zipped(x, w), ()),
 }
 
@@ -64,7 +65,7 @@ ARGUMENTS = {
 @pytest.mark.parametrize("n", [1, 2, 4, 6])
 @pytest.mark.parametrize("kind", ARGUMENTS)
 def test_extra_arguments_mean_what_they_do_in_a_plain_call(kind, n, rows):
-    if rows == 1 and kind == "a closure over a list":
+    if rows == 1 and kind in ("a closure over a list", "a faint closure"):
         rows = n  # no pass of one row can show that it holds something per example
     (model, extra), x = ARGUMENTS[kind](randn(n, 5, seed=1)), randn(n, 5)
     result = UnifiedMask(model).explain(x, None, None, extra, size=2, internal_batch_size=rows)
@@ -84,8 +85,9 @@ def test_a_list_follows_its_example_where_the_predictions_are_all_alike():
     assert [chosen(result.mask, i) for i in (0, 1)] == [{0}, {3}]
 
 
-def test_per_example_arguments_keep_passes_within_their_bound():
-    model, x = Recorder(weighted), randn(9, 5)
+@pytest.mark.parametrize("function", [weighted, zipped])
+def test_per_example_arguments_keep_passes_within_their_bound(function):
+    model, x = Recorder(function), randn(9, 5)
     SufficientMask(model).explain(x, None, None, x + 1, internal_batch_size=3)
     assert max(map(len, model.passes)) == 3
 

@@ -109,18 +109,20 @@ class _Search:
         """From the cheapest to the most general. Those after the readings need independent rows."""
         readings = self.model.extras.readings()
         yield from map(Convention, readings)
-        if misfits and self._depends_on_neighbours(misfits[0][1]):
+        if misfits and self._depends_on_neighbours(*misfits[0]):
             return
         self._call_plainly()
         yield FixedSize(readings[0], len(self.everyone))
         yield OwnPlaces(batch=self.inputs)
 
-    def _depends_on_neighbours(self, misfit: _Trial) -> bool:
+    def _depends_on_neighbours(self, convention: Convention, misfit: _Trial) -> bool:
         """Whether an example's output changes when copies of it take the others' places."""
         if len(self.everyone) == 1:
             return not self.model.extras.doubtful or misfit.is_near()
-        if self.plain is None:  # the batch is large, so spare it where there is a likely cause
-            return misfit.is_near()
+        if self.plain is None:  # the batch is large: spare it, unless a row's place matters
+            copies = self.everyone.new_zeros(min(_FEW, self.model.rows_per_pass))
+            same = self._run(convention, self._rows(copies), copies)
+            return replace(misfit, got=same, wanted=same[:1]).agrees()
         outputs = [
             self._run(Convention(), self._rows(i.expand_as(self.everyone)), self.everyone)[i]
             for i in self.some
@@ -169,7 +171,7 @@ class _Search:
         self._bound_passes(profile)
         n = len(self.everyone)
         broadcasts = self.model.squeezes and pair.shape[1:2] == (n,)
-        contested = self._has_rival(convention, (1, n, *pair.shape[1:]))
+        contested = self._has_rival(convention)
         if contested or broadcasts or n <= self.model.rows_per_pass:
             self._call_plainly()
             self._bound_passes(profile)  # which may have run out of memory
@@ -208,19 +210,29 @@ class _Search:
                 self._run(Convention(), swapped, self.everyone)[some],
             )
 
-    def _has_rival(self, convention: Convention, broadcast: tuple[int, ...]) -> bool:
-        """Whether one row also runs with less following it, and is not merely ``broadcast``."""
-        reading, last = convention.reading, self.everyone[-1:]
+    def _has_rival(self, convention: Convention) -> bool:
+        """Whether the model may want all of an argument that follows the examples here."""
+        reading = convention.reading
         if len(self.everyone) == 1 or not reading or type(convention) is not Convention:
             return False
         fewer = [reading - {place} for place in self.model.extras.doubtful if place in reading]
-        for rival in dict.fromkeys([*fewer, frozenset()]):
-            try:
-                if self._run(Convention(rival), self._rows(last), last).shape != broadcast:
-                    return True
-            except Exception:
-                continue
-        return False
+        rivals = map(Convention, dict.fromkeys([*fewer, frozenset()]))
+        return any(
+            self._reads_it_whole(convention, rival, row)
+            for rival in rivals
+            for row in (self._rows(self.everyone[-1:]), self.altered)
+        )
+
+    def _reads_it_whole(self, convention: Convention, rival: Convention, row: Tensors) -> bool:
+        """Given too many entries for one row, a model fails, broadcasts or reads the first."""
+        first = self.everyone[:1]
+        try:
+            whole, own = (self._run(one, row, first) for one in (rival, convention))
+        except Exception:
+            return False
+        if whole.shape != own.shape:
+            return whole.shape[1:] != (len(self.everyone), *own.shape[1:])
+        return not torch.allclose(whole, own, atol=0, equal_nan=True)
 
     def _has_faint_noise(self, convention: Convention, trial: _Trial) -> bool:
         """Whether noise too faint to matter explains a disagreement. More noise is an error."""
