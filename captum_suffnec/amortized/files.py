@@ -1,6 +1,6 @@
 """The stored forms of a fitted network and of a run in progress."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from captum_suffnec.core.storage import Format, load_fields, save_fields
+from captum_suffnec.runs.identity import Identity
 
 _NETWORK = Format(1, "AmortizedMask.save")
-_CHECKPOINT = Format(1, "AmortizedMask.fit")
+_CHECKPOINT = Format(2, "AmortizedMask.fit")
 Weights = dict[str, Tensor]
 
 
@@ -33,9 +34,10 @@ class Progress:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A stored run."""
+    """A stored run, and the share by which rounding may move its numbers."""
 
     values: dict[str, Any]
+    slack: float
 
     def restore(self, network: nn.Module, optimiser: Optimizer) -> Progress:
         network.load_state_dict(_under("weights", self.values))
@@ -47,35 +49,39 @@ class Checkpoint:
         return Progress(self.values["history"], _under("best", self.values))
 
 
-def save_checkpoint(
-    path: Path,
-    identity: dict[str, str],
-    progress: Progress,
-    network: nn.Module,
-    optimiser: Optimizer,
-) -> None:
-    values: dict[str, Any] = {"identity": identity, "history": progress.history}
-    values |= _prefixed("weights", network.state_dict()) | _prefixed("best", progress.best)
-    for index, moments in optimiser.state_dict()["state"].items():
-        values |= _prefixed(f"optimiser/{index}", moments)
-    save_fields(path, _CHECKPOINT, "checkpoint", values)
+@dataclass(frozen=True)
+class CheckpointFile:
+    """Where the run of this identity is kept."""
 
+    path: Path
+    identity: Identity
 
-def load_checkpoint(path: Path, identity: dict[str, str]) -> Checkpoint | None:
-    """Return the run that ``path`` holds, if it exists. Refuse any run but this one."""
-    if path.is_dir():
-        raise ValueError(f"checkpoint must be a file, such as {path / 'fit.npz'}, not a folder.")
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return None
-    _, values = load_fields(path, _CHECKPOINT, ["checkpoint"])
-    differing = [part for part in identity if identity[part] != values["identity"][part]]
-    if differing:
-        raise ValueError(
-            f"checkpoint {path} is from a run with other {' and '.join(differing)}. "
+    def save(self, progress: Progress, network: nn.Module, optimiser: Optimizer) -> None:
+        values: dict[str, Any] = asdict(self.identity) | {"history": progress.history}
+        values |= _prefixed("weights", network.state_dict()) | _prefixed("best", progress.best)
+        for index, moments in optimiser.state_dict()["state"].items():
+            values |= _prefixed(f"optimiser/{index}", moments)
+        save_fields(self.path, _CHECKPOINT, "checkpoint", values)
+
+    def load(self) -> Checkpoint | None:
+        """Return the run that the file holds, if it exists. Refuse any run but this one."""
+        if self.path.is_dir():
+            example = self.path / "fit.npz"
+            raise ValueError(f"checkpoint must be a file, such as {example}, not a folder.")
+        if not self.path.exists():
+            return None
+        _, values = load_fields(self.path, _CHECKPOINT, ["checkpoint"])
+        # Format 1 holds the digests alone, under another name.
+        stored = Identity.read({"fingerprints": values.get("identity")} | values)
+        if differing := self.identity.differences(stored, "model outputs"):
+            raise self.refusal(" and ".join(differing))
+        return Checkpoint(values, max(self.identity.slack, stored.slack))
+
+    def refusal(self, part: str) -> ValueError:
+        return ValueError(
+            f"checkpoint {self.path} is from a run with other {part}. "
             "Repeat that run's call to resume it, or pass another path."
         )
-    return Checkpoint(values)
 
 
 def save_network(path: Path, settings: dict[str, Any], network: nn.Module) -> None:

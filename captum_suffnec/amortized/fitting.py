@@ -3,15 +3,17 @@
 import inspect
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from captum_suffnec.amortized.examples import Arguments, Examples, Split
+from captum_suffnec.amortized.examples import Examples
+from captum_suffnec.amortized.files import CheckpointFile
 from captum_suffnec.amortized.layout import Layout
 from captum_suffnec.amortized.loss import Recipe
 from captum_suffnec.amortized.networks import default_network
@@ -22,8 +24,9 @@ from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.model.finite import numbered
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.seeding import derive_seed, seeded
-from captum_suffnec.runs.data import PER_EXAMPLE, on_model_device
-from captum_suffnec.runs.identity import fingerprint, modules_of, weights_of
+from captum_suffnec.runs.data import PER_EXAMPLE, Arguments, Destination
+from captum_suffnec.runs.identity import Identity, fingerprint, modules_of, weights_of
+from captum_suffnec.runs.locking import exclusively
 from captum_suffnec.runs.workers import join_workers
 from captum_suffnec.solvers.gradient.probe import probe_gradients
 from captum_suffnec.solvers.pipeline import is_trivial
@@ -69,7 +72,8 @@ class Fitting:
         seed: int,
     ) -> None:
         self._forward_func, self._recipe, self._seed = forward_func, recipe, seed
-        self._device, target = problem.pop("device", None), problem.pop("target", None)
+        self._destination = Destination(forward_func, problem.pop("device", None))
+        self._distributed, target = problem.pop("distributed", None), problem.pop("target", None)
         if isinstance(target, list) or math.prod(getattr(target, "shape", ())) > 1:
             target = None  # labels
         # A user's distance may need the whole output.
@@ -86,30 +90,52 @@ class Fitting:
         show_progress: bool,
     ) -> tuple[nn.Module, Layout, list[dict[str, float]]]:
         """Train on ``(data, validation)``, for ``(steps, epochs, batch size, learning rate)``."""
-        with torch.inference_mode(False), seeded(self._seed), join_workers() as workers:
+        with torch.inference_mode(False), seeded(self._seed), ExitStack() as stack:
+            workers = stack.enter_context(join_workers("fit", self._distributed))
             data, held_out = self._split(*sources)
-            sample = next(data.examples.fetch([data.members[:_SAMPLE]]))
-            _check_alike(next(held_out.examples.fetch([held_out.members[:1]])), sample)
+            sample = next(data.fetch([data.members[:_SAMPLE]]))
+            _check_alike(next(held_out.fetch([held_out.members[:1]])), sample)
             with self._open(sample, self._seed, _SAMPLE_DRAWS) as game:
                 layout, path = self._inspect(game, own)
                 plan = self._plan(game, len(data.members), *schedule)
                 network = default_network(layout, game) if own is None else own
                 network.to(game.everyone.device)
-                problem = self._problem | self._following | {"internal_batch_size": None}
-                parts = {
-                    "data": (sample, data.examples.in_memory, data.members, held_out.members),
-                    "model weights": weights_of(self._forward_func, game.profile),
-                    "settings": (plan, layout, problem),
-                    "network": [(name, p.shape) for name, p in network.named_parameters()],
-                }
-            identity = {part: fingerprint(value) for part, value in parts.items() if checkpoint}
-            training = Training(network, layout, plan, self._open, path, workers)
-            history = training.run(data, held_out, checkpoint, identity, show_progress)
+                training = Training(network, layout, plan, self._open, path, workers)
+                file = None
+                if checkpoint:
+                    stack.enter_context(
+                        exclusively(checkpoint, f"checkpoint {checkpoint}", workers)
+                    )
+                    identify = partial(self._identify, game, training, sample, data, held_out)
+                    file = CheckpointFile(checkpoint, workers.lead(identify))
+            history = training.run(data, held_out, file, show_progress)
         return network, layout, history
+
+    def _identify(
+        self, game: Game, training: Training, sample: Arguments, data: Examples, held_out: Examples
+    ) -> Identity:
+        plan, network = training.plan, training.network
+        problem = self._problem | self._following | {"internal_batch_size": None}
+
+        def digests(examples: Examples, numbers: Tensor) -> list[str]:
+            with seeded(self._seed):
+                return list(map(fingerprint, examples.fetch(numbers.split(plan.batch_size))))
+
+        trained_on = plan.epoch(data.members, 0)[: plan.steps * plan.batch_size]
+        parts = {
+            "data": (sample, data.reader.in_memory, data.members, held_out.members),
+            "loaded data": data.reader.in_memory is None and digests(data, trained_on),
+            "validation data": digests(held_out, held_out.members),
+            "model weights": weights_of(self._forward_func, game.profile),
+            "settings": (plan, training.layout, problem),
+            "network": [(name, p.shape) for name, p in network.named_parameters()],
+            "network layers": repr(network),
+        }
+        return Identity.of(game, parts)
 
     @contextmanager
     def _open(self, batch: Arguments, seed: int, draws: int) -> Iterator[Game]:
-        batch = on_model_device(batch, self._forward_func, self._device)
+        batch = dict(self._destination.move(batch))
         problem: Arguments = self._problem | ({} if self._one_target else {"target": "all"})
         with (
             numbered(batch.pop("numbers")),
@@ -122,25 +148,25 @@ class Fitting:
                 )
             yield replace(game, n_samples=game.n_samples or draws)
 
-    def _split(self, data: Any, validation: Any) -> tuple[Split, Split]:
-        examples = Examples(data, self._following, "data")
+    def _split(self, data: Any, validation: Any) -> tuple[Examples, Examples]:
+        examples = Examples.read(data, self._following, "data", self._destination)
         generator = torch.Generator().manual_seed(derive_seed(self._seed))
         members = examples.members[torch.randperm(len(examples.members), generator=generator)]
         if len(members) < 2:
             raise ValueError(f"data needs many examples to learn from, and has {len(members)}.")
         if validation is None:
             n = min(_MOST_HELD_OUT, math.ceil(_HELD_OUT_SHARE * len(members)))
-            return Split(examples, members[n:]), Split(examples, members[:n])
-        if names := examples.per_example():
+            return replace(examples, members=members[n:]), replace(examples, members=members[:n])
+        if names := examples.reader.per_example():
             raise ValueError(
                 f"{names[0]} has one entry per example of data, so it does not suit validation. "
                 "Leave validation out, or pass both as Datasets that yield dicts with 'inputs' "
                 f"and {names[0]!r}."
             )
-        others = Examples(validation, self._following, "validation")
+        others = Examples.read(validation, self._following, "validation", self._destination)
         if not len(others.members):
             raise ValueError("validation is empty: leave it out to hold out a part of data.")
-        return Split(examples, members), Split(others, others.members)
+        return replace(examples, members=members), others
 
     def _inspect(self, game: Game, own: nn.Module | None) -> tuple[Layout, FastPath]:
         """Refuse what cannot be learned, before any time is spent."""

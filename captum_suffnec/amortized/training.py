@@ -1,21 +1,21 @@
 """The training loop: seeded steps, shared out among workers, validated and checkpointed."""
 
+import copy
 import gc
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from itertools import islice
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from tqdm.auto import tqdm
 
-from captum_suffnec.amortized.examples import Arguments, Split
-from captum_suffnec.amortized.files import Progress, load_checkpoint, save_checkpoint
+from captum_suffnec.amortized.examples import Examples
+from captum_suffnec.amortized.files import CheckpointFile, Progress
 from captum_suffnec.amortized.layout import Layout
 from captum_suffnec.amortized.loss import (
     Chances,
@@ -32,6 +32,8 @@ from captum_suffnec.core.game import Game
 from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.objective import make_objective
 from captum_suffnec.core.seeding import derive_seed, seeded
+from captum_suffnec.runs.data import Arguments
+from captum_suffnec.runs.identity import are_close
 from captum_suffnec.runs.workers import Workers
 from captum_suffnec.solvers.base import silently
 from captum_suffnec.solvers.gradient.descent import LogisticNoise
@@ -42,6 +44,7 @@ OpenBatch = Callable[[Arguments, int, int], AbstractContextManager[Game]]
 _TRAINING_DRAWS, _VALIDATION_DRAWS = 4, 32
 _VALIDATIONS, _MOST_STEPS_BETWEEN = 10, 500
 _WARM_UP = 30
+_GAP_SLACK = 10  # times that of a prediction, since rounding can change a hard set
 _BETAS, _WEIGHT_DECAY = (0.9, 0.99), 0.02
 _STEPS, _EPOCHS = 0, 1  # streams of seeds
 
@@ -60,6 +63,15 @@ class Plan:
         check_count(self.steps, "steps")
         check_weight(self.learning_rate, "learning_rate", may_be_zero=False)
 
+    @property
+    def steps_between_validations(self) -> int:
+        return min(_MOST_STEPS_BETWEEN, math.ceil(self.steps / _VALIDATIONS))
+
+    def epoch(self, members: Tensor, number: int) -> Tensor:
+        """The examples in the order of this epoch."""
+        generator = torch.Generator().manual_seed(derive_seed(self.seed, _EPOCHS, number))
+        return members[torch.randperm(len(members), generator=generator)]
+
 
 @dataclass(frozen=True)
 class Training:
@@ -73,7 +85,7 @@ class Training:
     workers: Workers
 
     def run(
-        self, data: Split, held_out: Split, checkpoint: Path | None, identity: Any, show: bool
+        self, data: Examples, held_out: Examples, file: CheckpointFile | None, show: bool
     ) -> list[dict[str, float]]:
         """Leave the network with the weights that validated best, and return the history."""
         if self.plan.batch_size < 2 * self.workers.count - 1:
@@ -81,9 +93,8 @@ class Training:
                 f"batch_size is shared by {self.workers.count} processes: make it "
                 f"{2 * self.workers.count} or more."
             )
-        progress = self._resume(checkpoint, identity)
-        steps = self.plan.steps
-        between = min(_MOST_STEPS_BETWEEN, math.ceil(steps / _VALIDATIONS))
+        progress = self._resume(file, held_out) if file else Progress()
+        steps, between = self.plan.steps, self.plan.steps_between_validations
         quiet = not show or self.workers.rank > 0
         with tqdm(desc="fit", total=steps, initial=progress.step, disable=quiet) as bar:
             try:
@@ -93,10 +104,8 @@ class Training:
                         gap = self._validate(held_out)
                         progress.record(step, gap, self.network)
                         bar.set_postfix_str(f"validation gap {gap:.3g}")
-                        if checkpoint and self.workers.rank == 0:
-                            save_checkpoint(
-                                checkpoint, identity, progress, self.network, self._optimiser
-                            )
+                        if file and self.workers.rank == 0:
+                            file.save(progress, self.network, self._optimiser)
             finally:
                 if self.workers.count > 1:
                     gc.collect()  # DistributedDataParallel's cycles hold the process group
@@ -108,27 +117,39 @@ class Training:
         trained = [p for p in self.network.parameters() if p.requires_grad]
         return torch.optim.AdamW(trained, betas=_BETAS, weight_decay=_WEIGHT_DECAY, fused=True)
 
-    def _resume(self, checkpoint: Path | None, identity: Any) -> Progress:
-        # Only the first worker's disk need hold the file.
-        stored = checkpoint and self.workers.lead(lambda: load_checkpoint(checkpoint, identity))
-        return stored.restore(self.network, self._optimiser) if stored else Progress()
+    def _resume(self, file: CheckpointFile, held_out: Examples) -> Progress:
+        """Restore a stored run, if its last validation can be repeated."""
+        stored = self.workers.lead(file.load)  # only the first worker's disk need hold the file
+        if stored is None:
+            return Progress()
+        before = copy.deepcopy(self.network.state_dict())
+        progress = stored.restore(self.network, self._optimiser)
+        then, now = progress.history[-1]["validation_gap"], self._validate(held_out)
+        if not are_close(then, now, _GAP_SLACK * stored.slack):
+            self.network.load_state_dict(before)
+            raise file.refusal(
+                f"results: its validation gap of {then:.4g} is now {now:.4g}, so the model, the "
+                "network, the validation data or a setting that they read has changed"
+            )
+        return progress
 
-    def _steps(self, data: Split, done: int) -> Iterator[int]:
+    def _steps(self, data: Examples, done: int) -> Iterator[int]:
         """Take each remaining step, and yield the number taken so far."""
         network = self.network
         if self.workers.count > 1:
             network = DistributedDataParallel(
                 network, process_group=self.workers.group, static_graph=True
             )
-        batches = data.examples.fetch(self._numbers(data.members, done))
+        numbers, between = self._numbers(data.members, done), self.plan.steps_between_validations
         for step in range(done, self.plan.steps):
             seed = derive_seed(self.plan.seed, _STEPS, step)
-            with (
-                seeded(seed, self.workers.rank),  # for a data set's augmentation, or dropout
-                self.open_batch(next(batches), seed, _TRAINING_DRAWS) as game,
-            ):
-                self.layout.check(game, "data")
-                self._learn(network.train(), game, step / self.plan.steps)
+            with seeded(seed, self.workers.rank):  # for a data set's augmentation, or dropout
+                # A loader's processes are seeded when it starts: wherever a run can resume.
+                if step % between == 0:
+                    batches = data.fetch(list(islice(numbers, between)))
+                with self.open_batch(next(batches), seed, _TRAINING_DRAWS) as game:
+                    self.layout.check(game, "data")
+                    self._learn(network.train(), game, step / self.plan.steps)
             share = min(1.0, (step + 1) / _WARM_UP) * (1 - step / self.plan.steps)
             self._optimiser.param_groups[0]["lr"] = self.plan.learning_rate * share
             nn.utils.clip_grad_norm_(network.parameters(), 1.0)
@@ -150,10 +171,7 @@ class Training:
         queue = members[:0]
         for _ in range(done, self.plan.steps):
             while len(queue) < size:
-                generator = torch.Generator().manual_seed(
-                    derive_seed(self.plan.seed, _EPOCHS, epoch)
-                )
-                order = members[torch.randperm(len(members), generator=generator)]
+                order = self.plan.epoch(members, epoch)
                 queue, epoch, skipped = torch.cat([queue, order[skipped:]]), epoch + 1, 0
             yield queue[:size][self._share]
             queue = queue[size:]
@@ -184,13 +202,13 @@ class Training:
         sizes = pick_sizes(game, recipe, chances)
         return Lesson(game, recipe, sizes, neighbours, noise, progress, self.path)
 
-    def _validate(self, held_out: Split) -> float:
+    def _validate(self, held_out: Examples) -> float:
         """The mean gap of hard sets at the middle size, on the top output."""
         batches = held_out.members.split(self.plan.batch_size)
         own = batches[self.workers.rank :: self.workers.count]
-        self.network.eval()
+        self.workers.copy_first(self.network.eval().buffers())  # as in the checkpoint
         with seeded(self.plan.seed):
-            total = sum(map(self._total_gap, held_out.examples.fetch(own)))
+            total = sum(map(self._total_gap, held_out.fetch(own)))
         return sum(self.workers.gather(total)) / len(held_out.members)
 
     def _total_gap(self, arguments: Arguments) -> float:

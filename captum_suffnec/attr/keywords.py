@@ -55,6 +55,13 @@ class FitKeywords(CaptumKeywords, GameKeywords, total=False):
     """The problem that a network is trained for."""
 
     device: Annotated[Any, Keyword("Where batches go. Default: to the model's parameters.")]
+    distributed: Annotated[
+        bool | None,
+        Keyword(
+            "Under ``torchrun``, whether every process makes this call. Default: work alone "
+            "unless all of them make it within 20 seconds."
+        ),
+    ]
 
 
 class ProposalKeywords(SizeKeywords, MaskKeywords, total=False):

@@ -1,16 +1,21 @@
 """Batches of examples, with the arguments that follow them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import cycle
+from numbers import Number
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from captum_suffnec.core.arguments import format_inputs
-from captum_suffnec.core.model.calling import owner_of
-from captum_suffnec.core.model.extras import Shared
+from captum_suffnec.core.model.agreement import settle
+from captum_suffnec.core.model.calling import Model, borrowed, owner_of
+from captum_suffnec.core.model.extras import Extras, Reading, Shared, map_parts
 
+Arguments = dict[str, Any]
 # Arguments that may hold one entry per example.
 PER_EXAMPLE = ("target", "baselines", "additional_forward_args", "feature_mask", "fixed")
 
@@ -18,45 +23,102 @@ _EXTRA = "additional_forward_args"
 _KEYS = {"inputs", *PER_EXAMPLE}
 
 
-def take_rows(arguments: Mapping[str, Any], rows: Any, n: int) -> dict[str, Any]:
-    """Index whatever has one entry for each of ``n`` examples."""
-    inputs = format_inputs(arguments["inputs"])
-    ranks = [x.dim() for x in inputs]
-    taken = len(range(n)[rows] if isinstance(rows, slice) else rows)
+@dataclass(frozen=True)
+class Destination:
+    """The model that batches go to, and the user's choice of a device for them."""
 
-    def take(name: str, value: Any, rank: int) -> Any:
+    forward_func: Callable[..., Any]
+    device: torch.device | str | None
+
+    def move(self, value: Any) -> Any:
+        """Move all tensors to the device, or else to the model's parameters, if it is a module."""
+        owner = owner_of(self.forward_func)
+        weight = None if owner is None else next(owner.parameters(), None)
+        place = self.device or (None if weight is None else weight.device)
+        return map_parts(lambda part: part.to(place) if isinstance(part, Tensor) else part, value)
+
+    def reading(self, inputs: Any, extras: Extras) -> Reading:
+        """Ask the model which of the extra arguments as long as the data follow its examples."""
+        tensors, counts = format_inputs(inputs), torch.zeros(extras.n, dtype=torch.long)
+        model = Model(
+            lambda *args: self.forward_func(*self.move(args)),
+            extras.args,
+            counts.to(tensors[0].device),
+        )
+        # A model may take batches and not the whole data. Any other fault shows on the first.
+        with suppress(Exception), torch.no_grad(), borrowed(self.forward_func, tensors[0].device):
+            settle(model, tensors, tuple(x[-1:] for x in tensors), None)
+            return model.convention.reading
+        return frozenset(extras.doubtful)
+
+
+class Table:
+    """Inputs and their arguments in memory, from which rows are taken.
+
+    With no ``destination`` to ask, whatever is as long as the inputs follows its examples.
+    """
+
+    def __init__(self, arguments: Arguments, destination: Destination | None = None) -> None:
+        inputs, extra = format_inputs(arguments["inputs"]), arguments.get(_EXTRA)
+        self._arguments, self._ranks = arguments, [x.dim() for x in inputs]
+        self.n = len(inputs[0])
+        self._extras = Extras(extra if isinstance(extra, tuple) else (extra,), self.n)
+        self._reading = frozenset(self._extras.doubtful)
+        if destination and self._reading:
+            self._reading = destination.reading(inputs, self._extras)
+        self._whole: set[int] = set()
+        map_parts(lambda part: self._whole.add(id(part)), extra)
+
+    def take(self, rows: slice | list[int]) -> Arguments:
+        return {name: self._take(name, value, rows) for name, value in self._arguments.items()}
+
+    def per_example(self) -> list[str]:
+        """Name the arguments that have an entry for each example."""
+        return [
+            name
+            for name, value in self._arguments.items()
+            if name != "inputs"
+            and (self._reading if name == _EXTRA else any(self._follow(name, value)))
+        ]
+
+    def _follow(self, name: str, value: Any) -> list[bool]:
+        """For each input's part of an argument, whether it has a batch dimension."""
+        if name == "target":
+            each = isinstance(value, list) or getattr(value, "ndim", 0) > 0
+            return [each and len(value) == self.n]
+        # These broadcast from the right, so only a full-rank one has a batch dimension.
+        parts = zip(value if isinstance(value, tuple) else (value,), cycle(self._ranks))
+        return [getattr(part, "ndim", 0) >= rank and len(part) == self.n for part, rank in parts]
+
+    def _take(self, name: str, value: Any, rows: slice | list[int]) -> Any:
+        if name == _EXTRA:
+            examples = torch.arange(self.n)[rows]
+            taken = self._extras.for_rows(self._reading, examples, 1)
+            marked = _shared(tuple(taken), len(examples), lambda part: id(part) in self._whole)
+            return marked if isinstance(value, tuple) else marked[0]
+        follow = self._follow(name, value)
         if isinstance(value, tuple) and name != "target":
-            return tuple(take(name, one, ranks[i % len(ranks)]) for i, one in enumerate(value))
-        if name == "target" and isinstance(value, list):
-            return value[rows]
-        if is_batched(name, value, rank, n):
-            return value[rows]
-        return _shared(value, taken) if name == _EXTRA else value
-
-    return {name: take(name, value, ranks[0]) for name, value in arguments.items()}
+            return tuple(one[rows] if own else one for one, own in zip(value, follow, strict=True))
+        return value[rows] if follow[0] else value
 
 
-def is_batched(name: str, value: Any, rank: int, n: int) -> bool:
-    """Whether an argument for an input of this rank has an entry for each of ``n`` examples."""
-    # These broadcast from the right, so only a full-rank one has a batch dimension.
-    least = rank if name in ("baselines", "feature_mask", "fixed") else 1
-    return getattr(value, "ndim", 0) >= least and len(value) == n
-
-
-def with_shared(batch: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+def with_shared(batch: Arguments, arguments: Arguments) -> Arguments:
     """Add the arguments that all of a loader's batches get."""
     n = len(format_inputs(batch["inputs"])[0])
-    return {**batch} | {k: _shared(v, n) if k == _EXTRA else v for k, v in arguments.items()}
+    return batch | {k: _shared(v, n) if k == _EXTRA else v for k, v in arguments.items()}
 
 
-def _shared(value: Any, n: int) -> Any:
+def _shared(value: Any, n: int, is_whole: Callable[[Any], bool] = lambda _: True) -> Any:
     """Keep an ``edge_index`` whole in a batch that happens to hold two examples."""
-    if isinstance(value, tuple):
-        return tuple(_shared(one, n) for one in value)
-    return Shared(value) if getattr(value, "ndim", 0) and len(value) == n else value
+
+    def mark(part: Any) -> Any:
+        by_chance = getattr(part, "ndim", 0) and len(part) == n and is_whole(part)
+        return Shared(part) if by_chance else part
+
+    return map_parts(mark, value)
 
 
-def read_batch(item: Any) -> dict[str, Any]:
+def read_batch(item: Any) -> Arguments:
     """Turn what a loader yields into ``inputs`` and per-example arguments."""
     if isinstance(item, Tensor):
         item = {"inputs": item}
@@ -67,32 +129,15 @@ def read_batch(item: Any) -> dict[str, Any]:
             "data must yield inputs, (inputs, target), or a dict with 'inputs' and any of "
             f"{', '.join(PER_EXAMPLE)}. A collate_fn can reshape other batches."
         )
-    # The default collate_fn turns tuples into lists.
-    return {k: tuple(v) if isinstance(v, list) and k != "target" else v for k, v in item.items()}
+    inputs = item["inputs"]
+    n = len(format_inputs(tuple(inputs) if isinstance(inputs, list) else inputs)[0])
+    return {k: tuple(v) if _was_tuple(k, v, n) else v for k, v in item.items()}
 
 
-def reloaded(loader: DataLoader[Any], batches: Iterable[list[int]]) -> DataLoader[Any]:
-    """Return a loader that works like this one, on other batches."""
-    names = ("num_workers", "collate_fn", "worker_init_fn", "multiprocessing_context")
-    settings = {name: getattr(loader, name) for name in names}
-    return DataLoader(loader.dataset, batch_sampler=batches, **settings)
-
-
-def on_model_device(
-    arguments: Mapping[str, Any],
-    forward_func: Callable[..., Any],
-    device: torch.device | str | None,
-) -> dict[str, Any]:
-    """Move a batch to ``device``, or else to the model's parameters, if it is a module."""
-    owner = owner_of(forward_func)
-    weight = None if owner is None else next(owner.parameters(), None)
-    place = device or (None if weight is None else weight.device)
-
-    def move(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(move, value))
-        if isinstance(value, Shared):
-            return Shared(move(value.value))
-        return value.to(place) if isinstance(value, Tensor) else value
-
-    return {name: move(value) for name, value in arguments.items()}
+def _was_tuple(name: str, value: Any, n: int) -> bool:
+    """The default ``collate_fn`` makes a list of a tuple, but also of the examples' strings."""
+    if name == "target" or not isinstance(value, list):
+        return False
+    return not (
+        name == _EXTRA and len(value) == n and all(isinstance(v, str | Number) for v in value)
+    )

@@ -1,8 +1,9 @@
-"""Digests of settings, data and weights, equal in every process that has the same ones."""
+"""What makes two runs the same: digests of their parts, and what their model predicts."""
 
 import hashlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -12,10 +13,14 @@ import torch
 from captum.attr import Attribution
 from torch import Tensor, nn
 
+from captum_suffnec.core.game import Game
 from captum_suffnec.core.model.calling import owner_of
 from captum_suffnec.core.model.inspection import Profile
 
 _DEPTH = 8
+_COLUMNS = 16
+# Rounding, as a share of the largest value. Accelerators and half precision have far more.
+_FINE, _COARSE = 1e-4, 1e-2
 _SETTINGS = (
     "forward_func",
     "layer",
@@ -27,7 +32,55 @@ _SETTINGS = (
 )
 
 
+@dataclass(frozen=True)
+class Identity:
+    """What is stored with a run, and checked before it resumes.
+
+    Attributes:
+        fingerprints: A digest for each part, by the name that a refusal gives it.
+        predictions: On some examples. They show what no digest can: an activation function, a
+            tree ensemble's weights, or a setting that the model reads.
+        slack: The share by which rounding may move this run's numbers.
+    """
+
+    fingerprints: dict[str, str]
+    predictions: list[list[float]] | None = None
+    slack: float = 0.0
+
+    @classmethod
+    def of(cls, game: Game, parts: Mapping[str, Any]) -> "Identity":
+        fine = game.prediction.is_cpu and game.model.epsilon <= torch.finfo(torch.float32).eps
+        digests = {name: fingerprint(part) for name, part in parts.items()}
+        return cls(digests, game.prediction[:, :_COLUMNS].tolist(), _FINE if fine else _COARSE)
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> "Identity":
+        """What an older format lacks is not compared."""
+        return cls(
+            stored.get("fingerprints", {}), stored.get("predictions"), stored.get("slack", 0)
+        )
+
+    def differences(self, stored: "Identity", model: str) -> list[str]:
+        """Name the parts that differ. Other predictions for equal parts blame the ``model``."""
+        digests = self.fingerprints.items()
+        names = [name for name, own in digests if stored.fingerprints.get(name, own) != own]
+        return names or ([] if self.predicts_like(stored) else [model])
+
+    def predicts_like(self, other: "Identity") -> bool:
+        if self.predictions is None or other.predictions is None:
+            return True
+        return are_close(self.predictions, other.predictions, max(self.slack, other.slack))
+
+
+def are_close(first: Any, second: Any, slack: float, unit: float = 0.0) -> bool:
+    """Whether two arrays differ by at most ``slack`` of their largest value, or of ``unit``."""
+    a, b = np.array(first, float), np.array(second, float)
+    reach = slack * np.abs(a[np.isfinite(a)]).max(initial=unit)
+    return a.shape == b.shape and np.allclose(a, b, rtol=0, atol=reach, equal_nan=True)
+
+
 def fingerprint(value: Any) -> str:
+    """A digest that is equal in every process that has the same value."""
     digest = hashlib.sha256()
     for piece in _pieces(value, _DEPTH):
         digest.update(piece.encode(errors="backslashreplace") if isinstance(piece, str) else piece)

@@ -43,12 +43,13 @@ def report_page(
     tables: Mapping[str, list[dict[str, str]]],
     figures: Mapping[str, "Figure"],
     galleries: Mapping[str, Gallery],
+    ranked_by: str,
 ) -> str:
     """Return the page. It closes the figures."""
     parts = [_HEAD, _INTRO.format(n=n_examples)]
     parts += [f"<h2>{escape(title)}</h2>{html_table(rows)}" for title, rows in tables.items()]
     parts += [f"<h2>{escape(title)}</h2>{_image(one, title)}" for title, one in figures.items()]
-    parts.append("<h2>Best and worst examples, by unified gap</h2>")
+    parts.append(f"<h2>Best and worst examples, by {escape(ranked_by)}</h2>")
     for name, gallery in galleries.items():
         cards = [_card(one, kind) for kind, own in gallery._asdict().items() for one in own]
         parts.append(f'<h3>{escape(name)}</h3><div class="row">{"".join(cards)}</div>')

@@ -63,7 +63,8 @@ def test_a_tolerance_cuts_the_proposal_where_it_passes(table_explainer):
 
 def test_one_pass_takes_no_gradient_and_only_the_rows_that_verify(table_explainer):
     result = table_explainer.explain(gated_rows(20, 10), target=1, size=2, fixed=GATE)
-    assert result.n_evaluations[1:].tolist() == [4] * 19  # f(x), f_empty, kept and removed
+    # f(x), f_empty, kept and removed. Three examples also check how the model may be called.
+    assert sorted(result.n_evaluations[1:].tolist()) == [4] * 16 + [5] * 3
 
 
 def spots(n, seed):
@@ -222,6 +223,20 @@ def test_format_1_of_a_checkpoint_still_resumes(tmp_path):
     path = shutil.copy(FIXTURES / "checkpoint-1.npz", tmp_path)
     stored = AmortizedMask.load(FIXTURES / "amortized-1.npz", stored_model)
     torch.testing.assert_close(weights(stored_fit(path)), weights(stored), rtol=0, atol=0)
+
+
+def small_stored_fit(checkpoint):
+    x = 1 + torch.arange(60.0).view(10, 6) % 7
+    method = {"network": seeded(Conditioned)}
+    return fit(lambda rows: rows[:, 1:3].sum(1), x, 10, method, checkpoint=checkpoint, batch_size=8)
+
+
+def test_format_2_of_a_checkpoint_still_resumes(tmp_path):
+    path = Path(shutil.copy(FIXTURES / "checkpoint-2.npz", tmp_path))
+    resumed = small_stored_fit(path)
+    assert path.read_bytes() == (FIXTURES / "checkpoint-2.npz").read_bytes()
+    assert resumed.history[-1]["step"] == 10
+    assert not torch.equal(resumed.network.rows.weight, seeded(Conditioned).rows.weight)
 
 
 class Interrupted(Recorder):

@@ -14,7 +14,6 @@ PENDING = (
     "core.explanation",
     "core.objective",
     "frontends.",
-    "metrics.comparison.",
     "references.gaussian",
     "references.marginal",
     "solvers.",

@@ -93,12 +93,14 @@ def test_values_equal_plain_passes_however_the_data_comes():
     scores = ig.attribute(x, target=y).detach()
     methods = {"object": ig, "callable": lambda rows, target: ig.attribute(rows, target=target)}
     methods["tensor"] = scores
-    top = scores >= scores.topk(3).values[:, -1:]
+    evidence = scores * (model(x) - model(0 * x)).gather(1, y[:, None]).sign()
+    top = evidence >= evidence.topk(3).values[:, -1:]
     want = plain_gaps(lambda rows: model(rows).gather(1, y[:, None])[:, 0], x, top)
     dicts = [{"inputs": x[:4], "target": y[:4]}, {"inputs": x[4:], "target": y[4:]}]
     for data, options in (
         (x, {"target": y, "batch_size": 3}),
         (DataLoader(TensorDataset(x, y), 2), {}),
+        (TensorDataset(x, y), {"batch_size": 5}),
         (dicts, {}),
     ):
         state = torch.get_rng_state()
@@ -137,10 +139,7 @@ def test_our_masks_get_the_problem_and_beat_the_control():
     options = {"size": 3, "baselines": 0.5, "fixed": torch.arange(10) < 2}
     result = metrics.compare(model, x, methods, activation="softmax", batch_size=10, **options)
     own = methods[0].explain(x, target=model(x).argmax(1), **options)
-    full = (own.size == 3).numpy()
-    np.testing.assert_allclose(
-        result.values["unified_gap"][0][full], own.unified_gap[full], atol=1e-5
-    )
+    np.testing.assert_allclose(result.values["unified_gap"][0], own.unified_gap, atol=1e-5)
     assert result.difference("UnifiedMask").high < 0
     assert str(result).splitlines()[2].startswith("UnifiedMask")
 

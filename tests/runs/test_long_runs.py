@@ -38,7 +38,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(tmp_path):
         assert len(metrics.Comparison.load(tmp_path).examples) == 15
     watcher = Interrupt(at=None)
     resumed, whole = sharded_run.run(tmp_path, watcher), sharded_run.run()
-    assert watcher._seen == [5, 6, 7]
+    assert watcher._seen == [0, 5, 6, 7]  # one stored batch is computed again, as a check
     for result in (resumed, metrics.Comparison.load(tmp_path)):
         assert_same_values(result.values, whole)
         assert result.extremes == whole.extremes
@@ -92,8 +92,8 @@ def test_damaged_and_newer_folders_get_a_cure(tmp_path):
     (tmp_path / "batch-000001.json").write_text("{")
     with pytest.raises(ValueError, match=r"batch-000001\.json is damaged"):
         small_run(tmp_path)
-    (tmp_path / "manifest.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(ValueError, match=r"format 2.*upgrade"):
+    (tmp_path / "manifest.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(ValueError, match=r"format 99.*upgrade"):
         metrics.Comparison.load(tmp_path)
 
 
@@ -113,7 +113,8 @@ def test_a_killed_run_resumes_with_any_number_of_workers(tmp_path, workers):
     assert {1, 3} <= done and 5 not in done
     code, batches = torchrun(sharded_run, workers, folder, tmp_path / "resumed")
     assert code == 0
-    assert sorted(index for own in batches for index in own) == sorted(set(range(8)) - done)
+    checked = {min(own) for rank in range(workers) if (own := done & {*range(rank, 8, workers)})}
+    assert sorted(index for own in batches for index in own) == sorted({*range(8)} - done | checked)
     assert_same_values(np.load(tmp_path / "resumed" / "rank0.npz"), sharded_run.run())
 
 
@@ -149,8 +150,9 @@ def test_format_1_of_an_explanation_still_opens():
     assert texts.highlights[0].to_plain() == "The film is [not] [bad]"
 
 
-def test_format_1_of_a_run_still_opens(tmp_path):
-    result = metrics.Comparison.load(FIXTURES / "run-1")
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_format_of_a_run_still_opens(tmp_path, version):
+    result = metrics.Comparison.load(FIXTURES / f"run-{version}")
     assert result.methods == ["inputs", "random"]
     assert result.values["sufficiency_gap"][0].tolist() == [3, 12, 21]
     result.to_html(tmp_path / "report.html")

@@ -7,37 +7,23 @@ import warnings
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from captum_suffnec.core.explanation import text_table
 from captum_suffnec.core.storage import atomically
-from captum_suffnec.metrics.comparison.folder import RunFolder
+from captum_suffnec.metrics.comparison.intervals import Estimate, estimate_mean
 from captum_suffnec.metrics.comparison.methods import CONTROL
-from captum_suffnec.metrics.comparison.records import Tally
-from captum_suffnec.metrics.comparison.scoring import SHOWN_EXAMPLES, Record
+from captum_suffnec.metrics.comparison.quantities import Quantity, leading, recorded
+from captum_suffnec.metrics.comparison.records import SHOWN_EXAMPLES, Records
+from captum_suffnec.runs.folder import Record, RunFolder
 from captum_suffnec.visualization.curves import plot_sizes, plot_thresholds
 from captum_suffnec.visualization.highlight import html_table
 from captum_suffnec.visualization.report import Gallery, report_page
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_RESAMPLES = 1000
-_GAPS = ("sufficiency_gap", "necessity_gap", "unified_gap")
-
-
-class Estimate(NamedTuple):
-    """A mean over ``n`` examples, and its 95% bootstrap interval."""
-
-    mean: float
-    low: float
-    high: float
-    n: int
-
-    def __str__(self) -> str:
-        return f"{self.mean:.3g} [{self.low:.2g}, {self.high:.2g}]" if self.n else "-"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -70,46 +56,69 @@ class Comparison:
     thresholds: list[float]
 
     @classmethod
-    def from_tally(cls, tally: Tally, settings: Record) -> "Comparison":
-        methods = settings["methods"]
-        entries = {name: tally.entries(name) for name in methods}
-        return cls(
-            methods=methods,
-            examples=tally.positions(),
-            values=tally.joined(methods, "values"),
-            curves=tally.joined(methods, "curves"),
-            seconds={name: sum(one["seconds"] for one in own) for name, own in entries.items()},
-            errors={
-                name: dict(error for one in own for error in one["errors"])
-                for name, own in entries.items()
-            },
-            extremes={name: tally.examples[name] for name in methods},
-            size=settings["size"],
-            sizes=list(settings["sizes"]),
-            thresholds=list(settings["thresholds"]),
-        )
-
-    @classmethod
     def load(cls, output_dir: str | PathLike[str]) -> "Comparison":
-        """Read a run's folder, without the model. An unfinished run gives a warning."""
-        folder = RunFolder(Path(output_dir))
+        """Read a run's folder, without the model.
+
+        Args:
+            output_dir: The folder that ``compare`` was given.
+
+        Returns:
+            The comparison of the batches that are finished.
+
+        Raises:
+            FileNotFoundError: The folder has no manifest.
+            ValueError: It holds no batch yet, or a damaged, foreign or newer file.
+
+        Warns:
+            UserWarning: The run is not finished.
+        """
+        folder = RunFolder(Path(output_dir), "compare")
         manifest, done = folder.manifest(), folder.finished()
+        if manifest is None:
+            raise FileNotFoundError(
+                f"{folder.manifest_file} does not exist. If the folder holds batches, repeat the "
+                "call of compare to restore it."
+            )
         if not done:
             raise ValueError(f"output_dir {output_dir} holds no finished batch yet.")
-        if manifest["n_batches"] not in (None, len(done)):
-            message = f"Only {len(done)} of {manifest['n_batches']} batches are finished."
+        total = manifest["n_batches"]  # format 1 never learns that of a stream
+        if total != len(done) and (total or manifest["format"] > 1):
+            message = f"Only {len(done)} of {total or 'the'} batches are finished."
             warnings.warn(message, stacklevel=2)
-        return cls.from_tally(Tally(map(folder.read, done)), manifest["settings"])
+        return to_comparison(Records(map(folder.read, done)), manifest["settings"])
 
     def estimate(self, method: str, metric: str = "unified_gap") -> Estimate:
-        """The mean over the examples where the method worked."""
-        return _bootstrap(self._row(method, metric))
+        """Estimate a method's mean, over the examples where it worked.
+
+        Args:
+            method: One of ``methods``.
+            metric: A key of ``values``.
+
+        Returns:
+            The ``mean``, the ``low`` and ``high`` ends of its 95% interval, and the count ``n``.
+
+        Raises:
+            ValueError: There is no such method or metric.
+        """
+        return estimate_mean(self._row(method, metric), recorded([metric])[0].least)
 
     def difference(
         self, method: str, other: str = CONTROL, metric: str = "unified_gap"
     ) -> Estimate:
-        """The mean of ``method`` less ``other``, paired over the examples where both worked."""
-        return _bootstrap(self._row(method, metric) - self._row(other, metric))
+        """Estimate ``method`` less ``other``, paired over the examples where both worked.
+
+        Args:
+            method: One of ``methods``.
+            other: Another. Default: the random control.
+            metric: A key of ``values``.
+
+        Returns:
+            As :meth:`estimate`. For a gap, ``high < 0`` says that ``method`` is clearly better.
+
+        Raises:
+            ValueError: There is no such method or metric.
+        """
+        return estimate_mean(self._row(method, metric) - self._row(other, metric))
 
     def _row(self, method: str, metric: str) -> np.ndarray:
         if method not in self.methods or metric not in self.values:
@@ -120,7 +129,14 @@ class Comparison:
         return self.values[metric][self.methods.index(method)]
 
     def to_pandas(self) -> Any:
-        """Return a DataFrame with one row per method and example."""
+        """List every value.
+
+        Returns:
+            A DataFrame with one row per method and example: each metric, and any ``error``.
+
+        Raises:
+            ImportError: pandas is not installed.
+        """
         try:
             import pandas as pd
         except ImportError as error:
@@ -128,7 +144,11 @@ class Comparison:
         return pd.DataFrame(self._long_rows())
 
     def to_csv(self, path: str | PathLike[str]) -> None:
-        """Write the rows of :meth:`to_pandas`. Text is never read as a formula."""
+        """Write the rows of :meth:`to_pandas`. Text is never read as a formula.
+
+        Args:
+            path: The file, which is replaced if it exists.
+        """
         rows, text = self._long_rows(), io.StringIO()
         writer = csv.writer(text)
         writer.writerow(rows[0])
@@ -146,11 +166,19 @@ class Comparison:
         ]
 
     def plot(self) -> "Figure":
-        """Plot Figure 4 of Bharti et al.: -log of both gaps and the size, over thresholds."""
+        """Plot Figure 4 of Bharti et al.: -log of both gaps and the size, over thresholds.
+
+        Returns:
+            A figure of three panels, with each method's mean curve.
+        """
         return plot_thresholds(self.thresholds, self._mean_curves("threshold"))
 
     def plot_sizes(self) -> "Figure":
-        """Plot both mean gaps over the fraction of features."""
+        """Plot both mean gaps over the fraction of features.
+
+        Returns:
+            A figure of two panels, with each method's mean curve.
+        """
         return plot_sizes(self.sizes, self._mean_curves("size"))
 
     def _mean_curves(self, kind: str) -> dict[str, np.ndarray]:
@@ -161,8 +189,12 @@ class Comparison:
         }
 
     def to_html(self, path: str | PathLike[str]) -> None:
-        """Write one self-contained page. It shows some of the inputs themselves."""
-        others = [metric for metric in self.values if metric not in _GAPS]
+        """Write one self-contained page. It shows some of the inputs themselves.
+
+        Args:
+            path: The file, which is replaced if it exists.
+        """
+        others = [one for one in recorded(self.values) if not one.of_top_set]
         tables = {
             f"Gaps of the top features (size={self.size}); lower is better": self._summary(),
             "Over all sizes; lower is better, but for insertion": self._table(others),
@@ -183,27 +215,29 @@ class Comparison:
             if shown
         }
         figures = {"Gaps over sizes": self.plot_sizes(), "Over thresholds": self.plot()}
+        lead = leading(self.values).label
         with atomically(Path(path)) as file:
-            file.write(report_page(len(self.examples), tables, figures, galleries).encode())
+            file.write(report_page(len(self.examples), tables, figures, galleries, lead).encode())
 
-    def _table(self, metrics: Any) -> list[dict[str, str]]:
-        """Methods from the lowest mean unified gap."""
-        means = {
-            name: np.ma.masked_invalid(self._row(name, "unified_gap")) for name in self.methods
-        }
-        order = sorted(
-            means, key=lambda name: means[name].mean() if means[name].count() else math.inf
-        )
+    def _table(self, quantities: list[Quantity]) -> list[dict[str, str]]:
         return [
-            {"method": name} | {m.replace("_", " "): str(self.estimate(name, m)) for m in metrics}
-            for name in order
+            {"method": name} | {one.label: str(self.estimate(name, one.name)) for one in quantities}
+            for name in sorted(self.methods, key=self._standing)
         ]
 
+    def _standing(self, method: str) -> float:
+        """Paired with the control, so that failing on the hard examples wins nothing."""
+        lead = leading(self.values).name
+        paired = np.ma.masked_invalid(self._row(method, lead) - self._row(CONTROL, lead))
+        return paired.mean() if paired.count() else math.inf
+
     def _summary(self) -> list[dict[str, str]]:
-        rows = self._table(_GAPS)
+        rows = self._table([one for one in recorded(self.values) if one.of_top_set])
+        lead = leading(self.values)
         for row in rows:
             name = row["method"]
-            row["unified, less random"] = "-" if name == CONTROL else str(self.difference(name))
+            paired = "-" if name == CONTROL else str(self.difference(name, metric=lead.name))
+            row[f"{lead.label.removesuffix(' gap')}, less random"] = paired
             row["s per example"] = f"{self.seconds[name] / len(self.examples):.2g}"
             row["failed"] = str(len(self.errors[name]))
         return rows
@@ -216,13 +250,24 @@ class Comparison:
         return html_table(self._summary())
 
 
-def _bootstrap(values: np.ndarray) -> Estimate:
-    known, generator = values[~np.isnan(values)], np.random.default_rng(0)
-    if len(known) < 2:
-        return Estimate(float(known[0]) if len(known) else math.nan, math.nan, math.nan, len(known))
-    means = [generator.choice(known, len(known)).mean() for _ in range(_RESAMPLES)]
-    low, high = np.quantile(means, [0.025, 0.975]).tolist()
-    return Estimate(float(known.mean()), low, high, len(known))
+def to_comparison(records: Records, settings: Record) -> Comparison:
+    methods = settings["methods"]
+    entries = {name: records.entries(name) for name in methods}
+    return Comparison(
+        methods=methods,
+        examples=records.positions(),
+        values=records.values(methods),
+        curves=records.curves(methods),
+        seconds={name: sum(one["seconds"] for one in own) for name, own in entries.items()},
+        errors={
+            name: dict(error for one in own for error in one["errors"])
+            for name, own in entries.items()
+        },
+        extremes={name: records.examples[name] for name in methods},
+        size=settings["size"],
+        sizes=settings["sizes"],
+        thresholds=settings["thresholds"],
+    )
 
 
 def _spreadsheet_cell(value: Any) -> Any:

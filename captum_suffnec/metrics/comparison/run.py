@@ -1,33 +1,41 @@
-"""``compare``: shard the batches, resume, score and gather."""
+"""``compare``: read the arguments, run the batches and gather the result."""
 
 import warnings
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
-from tqdm.auto import tqdm
+from typing_extensions import Unpack
 
-from captum_suffnec.core.constraints import (
-    DEFAULT_SIZE,
-    Size,
-)
+from captum_suffnec.core.constraints import DEFAULT_SIZE, Size
 from captum_suffnec.core.selection import read_attributions
-from captum_suffnec.metrics.comparison.batches import Batch, Batches
-from captum_suffnec.metrics.comparison.folder import RunFolder
+from captum_suffnec.interface.keywords import CaptumKeywords, GameKeywords, OutputKeywords
+from captum_suffnec.interface.signatures import public
+from captum_suffnec.metrics.comparison.measures import Cuts
 from captum_suffnec.metrics.comparison.methods import Method, read_methods
-from captum_suffnec.metrics.comparison.records import Tally
-from captum_suffnec.metrics.comparison.result import Comparison
-from captum_suffnec.metrics.comparison.scoring import Record, Scorer
+from captum_suffnec.metrics.comparison.records import Records
+from captum_suffnec.metrics.comparison.result import Comparison, to_comparison
+from captum_suffnec.metrics.comparison.scoring import Scorer
 from captum_suffnec.metrics.curves import THRESHOLDS
-from captum_suffnec.runs.data import PER_EXAMPLE
-from captum_suffnec.runs.identity import fingerprint, weights_of
-from captum_suffnec.runs.workers import Workers, join_workers
+from captum_suffnec.runs.data import PER_EXAMPLE, Destination
+from captum_suffnec.runs.folder import RunFolder
+from captum_suffnec.runs.identity import fingerprint
+from captum_suffnec.runs.loop import Loop
+from captum_suffnec.runs.reader import Reader
+from captum_suffnec.runs.workers import join_workers
 
 _SIZES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75)
+_NO_LAYER = ValueError("compare removes input features, so drop layer; methods may use their own.")
 
 
+class CompareKeywords(CaptumKeywords, OutputKeywords, GameKeywords, total=False):
+    """The problem on which the methods are scored."""
+
+
+@public(refuses={"layer": _NO_LAYER})
 def compare(
     model: Callable[..., Any],
     data: Any,
@@ -40,9 +48,9 @@ def compare(
     batch_size: int = 32,
     device: torch.device | str | None = None,
     output_dir: str | PathLike[str] | None = None,
-    seed: int = 0,
+    distributed: bool | None = None,
     show_progress: bool = False,
-    **problem: Any,
+    **options: Unpack[CompareKeywords],
 ) -> Comparison:
     """Score attribution methods on a model, beside a random control.
 
@@ -50,71 +58,86 @@ def compare(
 
     Args:
         model: The model, or any forward function.
-        data: A tensor or a tuple of tensors; or a ``DataLoader`` or list whose batches are
-            inputs, ``(inputs, target)``, or dicts of ``inputs`` and per-example arguments.
+        data: A tensor or a tuple of tensors; or a ``Dataset``, ``DataLoader`` or list whose
+            batches are inputs, ``(inputs, target)``, or dicts of ``inputs`` and per-example
+            arguments.
         methods: A dict by name, or a list. Each is a Captum object, a callable of
             ``(inputs, target=...)``, a pair of either with a dict of its own keywords, or a
             tensor of attributions for all the data. Layer attributions are upsampled.
-        size: The top features on which the three gaps are measured.
+        size: The top features on which the three gaps are measured, as a count (int) or a
+            fraction (float). A method's own set is cut to this, and never filled up.
         sizes: Fractions for the curves and areas. 0 and 1 are added.
         thresholds: For the curves of the paper's Figure 4.
-        absolute: Rank by magnitude, not by signed score.
-        batch_size: Examples per batch, if ``data`` is in memory.
+        batch_size: Examples per batch, if ``data`` is in memory or a ``Dataset``.
         device: Where batches go. Default: to the model's parameters, if it is a module.
         output_dir: A folder for results, batch by batch. The same call resumes from it.
+        distributed: Under ``torchrun``, whether every process makes this call. Default: work
+            alone unless all of them make it within 20 seconds.
+        target: The output to explain, as in Captum. Default: a classifier's predicted class.
+            Labels are ignored if the model has one output.
         seed: For the control, ties, draws and the methods' own randomness.
-        show_progress: Show a progress bar.
-        **problem: ``target``, ``baselines``, ``activation`` and so on, as for the gap metrics.
-            With no target, a classifier's predicted class is explained.
+
+    Returns:
+        Every method's numbers on every example, which prints as a table.
+
+    Raises:
+        ValueError: ``output_dir`` holds another run, or is in use; or the data's order is not
+            fixed, where ``output_dir``, ``torchrun`` or a ready tensor needs that.
+
+    Warns:
+        UserWarning: A method failed on some examples.
 
     Example:
         >>> methods = [(IntegratedGradients(model), {"n_steps": 20}), UnifiedMask(model)]
         >>> result = compare(model, loader, methods, activation="softmax")
         >>> result.to_html("report.html")
     """
-    Size(size)
-    if "layer" in problem:
-        raise ValueError(
-            "compare removes input features, so drop layer; methods may use their own."
-        )
-    following = {k: problem.pop(k) for k in PER_EXAMPLE if k in problem}
-    batches = Batches(data, {k: v for k, v in following.items() if v is not None}, batch_size)
-    fractions = tuple(sorted({0.0, *map(float, sizes), 1.0}))
-    place = None if device is None else torch.device(device)
-    cuts = tuple(map(float, thresholds))
-    scorer = Scorer(
-        model, read_methods(methods), size, fractions, cuts, absolute, seed, place, problem
-    )
-    folder = None if output_dir is None else RunFolder(Path(output_dir))
+    problem: dict[str, Any] = {name: one for name, one in options.items() if one is not None}
+    following = {name: problem.pop(name) for name in PER_EXAMPLE if name in problem}
+    destination, seed = Destination(model, device), _read_seed(problem.pop("seed", 0))
+    reader = Reader(data, following, batch_size, "data", destination)
+    cuts = _read_cuts(size, sizes, thresholds, absolute)
+    scorer = Scorer(destination, read_methods(methods), cuts, seed, problem)
+    folder = None if output_dir is None else RunFolder(Path(output_dir), "compare")
     ready = {name: method for name, method in scorer.methods.items() if method.is_ready}
-    _check_lengths(ready, batches.n_examples)
-    settings = {
-        "methods": list(scorer.methods),
-        "size": size,
-        "sizes": fractions,
-        "thresholds": cuts,
-    }
-    # A loader draws a seed each time that it starts.
-    with join_workers() as workers, torch.random.fork_rng([]), warnings.catch_warnings():
+    own, whole = Records(), Records()
+    with (
+        join_workers(fingerprint(scorer.settings), distributed) as workers,
+        torch.random.fork_rng([]),  # a loader draws a seed each time that it starts
+        warnings.catch_warnings(),
+    ):
         # Captum says this of our private copies, so the user could do nothing about it.
         warnings.filterwarnings("ignore", r"Input Tensor \d+ did not already require gradients")
         if folder or workers.count > 1 or ready:
-            batches.require_fixed_order()
-        if folder:
-            _resume(folder, scorer, batches, workers, settings)
-        shares = workers.gather(_score_share(scorer, batches, workers, folder, show_progress))
-    whole = Tally()
-    for share in shares:
-        whole.absorb(share)
+            workers.agree(lambda: reader.require_fixed_order(by_position=bool(ready)))
+        _check_lengths(ready, reader.n_examples)
+        Loop(scorer, reader, workers, seed, "compare" if show_progress else None).run(
+            folder, own.add
+        )
+        for share in workers.gather(own):
+            whole.absorb(share)
     if not whole.batches:
         raise ValueError("data yielded no batches.")
-    result = Comparison.from_tally(whole, settings)
+    result = to_comparison(whole, scorer.settings)
     _check_lengths(ready, len(result.examples))
-    for name, errors in result.errors.items():
-        if errors:
-            count, first = f"{len(errors)} of {len(result.examples)}", next(iter(errors.values()))
-            warnings.warn(f"{name} failed on {count} examples, first with {first}", stacklevel=2)
+    _warn_of_failures(result)
     return result
+
+
+def _read_cuts(
+    size: Any, sizes: Sequence[float], thresholds: Sequence[float], absolute: bool
+) -> Cuts:
+    """Return them in Python's own types, which can be stored."""
+    Size(size)
+    budget = int(size) if isinstance(size, Integral) else float(size)
+    fractions = tuple(sorted({0.0, *map(float, sizes), 1.0}))
+    return Cuts(budget, fractions, tuple(map(float, thresholds)), bool(absolute))
+
+
+def _read_seed(seed: Any) -> int:
+    if not isinstance(seed, Integral):
+        raise TypeError(f"seed must be an integer, got {seed!r}.")
+    return int(seed)
 
 
 def _check_lengths(ready: dict[str, Method], n_examples: int | None) -> None:
@@ -124,67 +147,8 @@ def _check_lengths(ready: dict[str, Method], n_examples: int | None) -> None:
             raise ValueError(f"methods[{name!r}] has {length} rows, but data has {n_examples}.")
 
 
-def _resume(
-    folder: RunFolder, scorer: Scorer, batches: Batches, workers: Workers, settings: Record
-) -> None:
-    """Check all that the folder holds before anything is added to it."""
-
-    def check() -> None:
-        first = next(batches.select(range(1)), None)
-        if first is None:
-            raise ValueError("data yielded no batches.")
-        folder.claim({"settings": settings, **_identity(scorer, first, batches.count)})
-        unchecked = {index for index in folder.finished() if index in workers}
-        for batch in batches.select(frozenset(unchecked)) if unchecked else ():
-            if folder.read(batch.index)["data"] == fingerprint(batch.arguments):
-                unchecked.remove(batch.index)
-        if unchecked:
-            folder.refuse("data")
-
-    workers.agree(check)
-
-
-def _identity(scorer: Scorer, first: Batch, count: int | None) -> Record:
-    with scorer.game(scorer.prepared(first)) as game:
-        weights = weights_of(scorer.forward_func, game.profile)
-        predictions = game.prediction[:, :16].tolist()
-    problem = {k: v for k, v in scorer.problem.items() if k != "internal_batch_size"}
-    cuts = (scorer.size, scorer.sizes, scorer.thresholds, scorer.absolute, scorer.seed)
-    parts = {
-        "data": (first.arguments, count),
-        "weights": weights,
-        "settings": (cuts, problem),
-        "methods": [(name, one.source, one.keywords) for name, one in scorer.methods.items()],
-    }
-    digests = {part: fingerprint(value) for part, value in parts.items()}
-    # Known weights need no second witness, and may give other rounding on another device.
-    slack = 1e-2 if weights else 1e-5
-    return {"fingerprints": digests, "predictions": predictions, "slack": slack, "n_batches": count}
-
-
-def _score_share(
-    scorer: Scorer, batches: Batches, workers: Workers, folder: RunFolder | None, progress: bool
-) -> Tally:
-    done = {index for index in folder.finished() if index in workers} if folder else set()
-    tally = Tally(map(folder.read, done) if folder else ())
-    total = (
-        None if batches.count is None else len(range(workers.rank, batches.count, workers.count))
-    )
-    todo = batches.select(_Remaining(workers, done))
-    quiet = not progress or workers.rank > 0
-    for batch in tqdm(todo, "compare", total, initial=len(done), unit="batch", disable=quiet):
-        record = scorer.score(batch)
-        if folder:
-            folder.write(record | {"data": fingerprint(batch.arguments)})
-        tally.add(record)
-    return tally
-
-
-class _Remaining:
-    """This worker's batches that are not done."""
-
-    def __init__(self, workers: Workers, done: set[int]) -> None:
-        self._workers, self._done = workers, done
-
-    def __contains__(self, index: object) -> bool:
-        return index in self._workers and index not in self._done
+def _warn_of_failures(result: Comparison) -> None:
+    for name, errors in result.errors.items():
+        if errors:
+            count, first = f"{len(errors)} of {len(result.examples)}", next(iter(errors.values()))
+            warnings.warn(f"{name} failed on {count} examples, first with {first}", stacklevel=4)

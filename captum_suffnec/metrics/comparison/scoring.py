@@ -1,126 +1,162 @@
-"""One batch, scored for every method, as a record of plain values."""
+"""``compare``'s job: one batch, scored for each method, as entries of plain values."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.constraints import Tolerance
+from captum_suffnec.core.arguments import format_inputs
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.goals import Goal
+from captum_suffnec.core.model.calling import borrowed
+from captum_suffnec.core.model.extras import format_extra_args, unwrapped
 from captum_suffnec.core.model.finite import numbered
-from captum_suffnec.core.prefixes import prefix_predictions
+from captum_suffnec.core.model.readout import ALL
 from captum_suffnec.core.problem import open_game
-from captum_suffnec.core.selection import feature_scores, ranked
-from captum_suffnec.core.sides import KEPT, REMOVED
-from captum_suffnec.metrics.comparison.batches import Batch
-from captum_suffnec.metrics.comparison.methods import Attempt, Method
-from captum_suffnec.metrics.curves import (
-    gap_curves,
-    size_counts,
-    threshold_counts,
-)
-from captum_suffnec.runs.data import on_model_device
+from captum_suffnec.core.scores import has_uneven_features
+from captum_suffnec.metrics.comparison.measures import Cuts, Measured, measure_attributions
+from captum_suffnec.metrics.comparison.methods import CONTROL, Attempt, Method
+from captum_suffnec.metrics.comparison.quantities import leading
+from captum_suffnec.metrics.comparison.records import extremes
+from captum_suffnec.runs.data import Destination
+from captum_suffnec.runs.folder import Record
+from captum_suffnec.runs.identity import Identity, are_close, weights_of
+from captum_suffnec.runs.reader import Batch
+from captum_suffnec.runs.targets import are_labels, has_one_output
 from captum_suffnec.visualization.thumbnails import thumbnail
 
-Record = dict[str, Any]
-SHOWN_EXAMPLES = 3
+# Of the problem, what our classes take in a call, and what when they are constructed.
 _OWN_OPTIONS = ("reference", "n_samples", "shared_dims", "smooth_dims", "internal_batch_size")
+_QUESTION = ("activation", "distance")
+_LEAST_SLACK = 1e-3  # rounding can swap two features in a ranking
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scorer:
     """What stays the same from batch to batch. ``problem`` holds keywords for the game."""
 
-    forward_func: Callable[..., Any]
+    destination: Destination
     methods: dict[str, Method]
-    size: int | float
-    sizes: tuple[float, ...]
-    thresholds: tuple[float, ...]
-    absolute: bool
+    cuts: Cuts
     seed: int
-    device: torch.device | None
     problem: dict[str, Any]
+    _one_output: bool | None = field(default=None, init=False)
 
-    def prepared(self, batch: Batch) -> Batch:
+    @property
+    def forward_func(self) -> Callable[..., Any]:
+        return self.destination.forward_func
+
+    @property
+    def settings(self) -> Record:
+        axes = {"sizes": list(self.cuts.sizes), "thresholds": list(self.cuts.thresholds)}
+        return {"methods": list(self.methods), "size": self.cuts.size} | axes
+
+    def identify(self, first: Batch) -> Identity:
+        problem = {k: v for k, v in self.problem.items() if k != "internal_batch_size"}
+        with self._game(self._prepared(first)) as game:
+            parts = {
+                "weights": weights_of(self.forward_func, game.profile),
+                "settings": (self.cuts, self.seed, problem),
+                "methods": [(name, one.source, one.keywords) for name, one in self.methods.items()],
+            }
+            return Identity.of(game, parts)
+
+    def compute(self, batch: Batch, methods: Mapping[str, Record | None]) -> dict[str, Record]:
+        batch, entries = self._prepared(batch), {}
+        shared = {name: self.problem[name] for name in _OWN_OPTIONS if name in self.problem}
+        shared |= {"size": self.cuts.size, "seed": self.seed}
+        with self._game(batch) as game:
+            for name, stored in methods.items():
+                singly = bool(stored and stored.get("singly"))
+                with game.model.precision():
+                    method = self._method(name, game, batch)
+                    attempt = method.attempt(batch, shared, self.seed, singly)
+                measured = measure_attributions(game, attempt.found, self.cuts)
+                entries[name] = _entry(game, batch.start, attempt, measured)
+        return entries
+
+    def agree(self, stored: Record, fresh: Record, slack: float) -> bool:
+        unit = np.max(fresh["curves"]["size"])
+        pairs = [(stored["curves"]["size"], fresh["curves"]["size"], unit)]
+        pairs += [(stored["values"].get(name), own, unit) for name, own in fresh["values"].items()]
+        pairs.append((stored.get("sketch", fresh["sketch"]), fresh["sketch"], 0))
+        return all(are_close(a, b, max(slack, _LEAST_SLACK), unit) for a, b, unit in pairs)
+
+    def _prepared(self, batch: Batch) -> Batch:
         """Move the batch to the model, and fill in the predicted class as the target."""
-        arguments = on_model_device(batch.arguments, self.forward_func, self.device)
+        arguments = dict(self.destination.move(batch.arguments))
         batch = replace(batch, arguments=arguments)
+        if are_labels(arguments.get("target")) and self._has_one_output(batch):
+            del arguments["target"]
         if arguments.get("target") is None:
-            with self.game(replace(batch, arguments=arguments | {"target": "all"})) as game:
-                if len(game.distance.shape) == 1 or game.readout.shape == (1,):
+            with self._game(replace(batch, arguments=arguments | {"target": ALL})) as game:
+                if len(game.readout.shape) == 1:
                     arguments["target"] = game.prediction.argmax(1)
         return batch
 
+    def _has_one_output(self, batch: Batch) -> bool:
+        if self._one_output is None:
+            self._one_output = has_one_output(self.forward_func, batch.arguments | self.problem)
+        return self._one_output
+
     @contextmanager
-    def game(self, batch: Batch) -> Iterator[Game]:
+    def _game(self, batch: Batch) -> Iterator[Game]:
         with (
             numbered(range(batch.start, batch.start + len(batch))),
             open_game(self.forward_func, **batch.arguments, **self.problem, seed=self.seed) as game,
         ):
             yield game
 
-    def score(self, batch: Batch) -> Record:
-        batch = self.prepared(batch)
-        shared = {name: self.problem[name] for name in _OWN_OPTIONS if name in self.problem}
-        shared |= {"size": self.size, "seed": self.seed}
-        with self.game(batch) as game:
-            entries = {}
-            for name, method in self.methods.items():
-                with game.model.precision():
-                    attempt = method.attempt(batch, shared, self.seed)
-                entries[name] = self._entry(game, batch, attempt)
-        return {"index": batch.index, "start": batch.start, "methods": entries}
+    def _method(self, name: str, game: Game, batch: Batch) -> Method:
+        if name == CONTROL and has_uneven_features(game).any():
+            return Method(partial(_random_by_feature, game), {})
+        question = {name: self.problem[name] for name in _QUESTION if name in self.problem}
+        return self.methods[name].asked(question, partial(self._is_scored, batch))
 
-    def _entry(self, game: Game, batch: Batch, attempt: Attempt) -> Record:
-        scores = feature_scores(game, attempt.attributions, self.absolute)
-        ranks = ranked(game, scores)
-        groups = [size_counts(game, [self.size]), size_counts(game, self.sizes)]
-        groups.append(threshold_counts(scores, self.thresholds))
-        values = prefix_predictions(Goal(game, game.everyone), ranks, torch.cat(groups, 1))
-        parts = values.split([counts.shape[1] for counts in groups], 1)
-        top, by_size, by_threshold = map(gap_curves, [game] * 3, groups, parts)
-        tolerance = Tolerance().tolerance(game)
-
-        def smallest(gaps: Tensor) -> Tensor:
-            return by_size.fraction.where(gaps <= tolerance.unsqueeze(1), 1).amin(1)
-
-        numbers = {
-            "sufficiency_gap": top.sufficiency[:, 0],
-            "necessity_gap": top.necessity[:, 0],
-            "unified_gap": (top.sufficiency + top.necessity)[:, 0] / 2,
-            "sufficiency_area": by_size.sufficiency_area,
-            "necessity_area": by_size.necessity_area,
-            "smallest_sufficient": smallest(by_size.sufficiency),
-            "smallest_necessary": smallest(by_size.necessity),
-        }
-        if not game.distance.shape:
-            for name, side in (("insertion_area", KEPT), ("deletion_area", REMOVED)):
-                numbers[name] = torch.trapezoid(parts[1][:, :, side, 0], by_size.fraction)
-        curves = {
-            "size": torch.stack([by_size.sufficiency, by_size.necessity], 1),
-            "threshold": torch.stack(by_threshold.negative_logs(), 1),
-        }
-        for tensor in (*numbers.values(), *curves.values()):
-            tensor[list(attempt.errors)] = math.nan
-        return {
-            "values": {name: tensor.tolist() for name, tensor in numbers.items()},
-            "curves": {name: tensor.tolist() for name, tensor in curves.items()},
-            "errors": [[batch.start + i, message] for i, message in sorted(attempt.errors.items())],
-            "seconds": attempt.seconds,
-            "examples": _examples(game, ranks < groups[0], numbers["unified_gap"], batch.start),
-        }
+    def _is_scored(self, batch: Batch, other: Callable[..., Any]) -> bool:
+        """Whether a method's model is the one that is scored, if only behind a wrapper."""
+        if other == self.forward_func:
+            return True
+        return are_close(_output(self.forward_func, batch), _output(other, batch), _LEAST_SLACK)
 
 
-def extremes(examples: list[Record]) -> list[Record]:
-    """The few best and worst, best first."""
-    ordered = sorted(examples, key=lambda example: (example["gap"], example["index"]))
-    rest = ordered[SHOWN_EXAMPLES:]
-    return ordered[:SHOWN_EXAMPLES] + rest[-SHOWN_EXAMPLES:]
+def _output(forward_func: Callable[..., Any], batch: Batch) -> list[Any]:
+    inputs = format_inputs(batch.arguments["inputs"])
+    extra = unwrapped(format_extra_args(batch.arguments.get("additional_forward_args")))
+    with borrowed(forward_func, inputs[0].device):
+        output = forward_func(*(x.clone() for x in inputs), *extra)
+    return getattr(output, "logits", output).tolist()
+
+
+def _random_by_feature(game: Game, _inputs: Any) -> tuple[Tensor, ...]:
+    """A draw for each element would rank features by their numbers of elements."""
+    return game.features.to_inputs(torch.rand(game.features.available.shape).to(game.scale))
+
+
+def _entry(game: Game, start: int, attempt: Attempt, measured: Measured) -> Record:
+    for tensor in (*measured.values.values(), *measured.curves.values()):
+        tensor[list(attempt.errors)] = math.nan
+    gaps = measured.values[leading(measured.values).name]
+    return {
+        "values": {name: tensor.tolist() for name, tensor in measured.values.items()},
+        "curves": {name: tensor.tolist() for name, tensor in measured.curves.items()},
+        "errors": [[start + i, message] for i, message in sorted(attempt.errors.items())],
+        "seconds": attempt.seconds,
+        "examples": _examples(game, measured.sets, gaps, start),
+        "singly": attempt.singly,
+        "sketch": _sketch(measured.scores),
+    }
+
+
+def _sketch(scores: Tensor) -> list[list[float]]:
+    """Each example's norm and one projection, which show a change that spares the ranking."""
+    direction = torch.arange(scores.shape[1]).to(scores).cos()
+    return torch.stack([scores.norm(dim=1), scores @ direction], 1).tolist()
 
 
 def _examples(game: Game, sets: Tensor, gaps: Tensor, start: int) -> list[Record]:
