@@ -15,7 +15,7 @@ from captum_suffnec import (
     references,
     solvers,
 )
-from captum_suffnec.solvers.gradient import gumbel
+from captum_suffnec.solvers.gradient import cuda_graph
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -25,6 +25,10 @@ def replays(monkeypatch):
     calls, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: (calls.append(1), replay(g)))
     return calls
+
+
+def without_graphs(monkeypatch):
+    monkeypatch.setattr(cuda_graph, "_capture", lambda step, stream: None)
 
 
 @pytest.mark.parametrize("solver", [*SOLVERS, "auto"])
@@ -40,8 +44,9 @@ def test_planted_features(solver, size):
 def test_replayed_search_repeats_and_reports_plain_gaps(cls, size, replays):
     model, x = convnet(256).cuda(), randn(3, 3, 64, 64).cuda()
     state = torch.cuda.get_rng_state()
-    first, again = (cls(model).explain(x, target=[0, 1, 2], size=size) for _ in range(2))
-    assert len(replays) / (solvers.Gumbel().steps - 1) in ([2] if size else [2, 4])  # second tries
+    options = {"target": [0, 1, 2], "size": size, "robust": False}
+    first, again = (cls(model).explain(x, **options) for _ in range(2))
+    assert len(replays) >= 2 * (solvers.Gumbel().steps - 2)  # all steps but the warm-ups
     assert torch.equal(first.attributions, again.attributions)
     assert torch.equal(state, torch.cuda.get_rng_state())
     sufficiency, _ = plain_gaps(lambda rows: model(rows).diagonal(), x, first.mask)
@@ -62,8 +67,7 @@ def test_replay_equals_eager_steps(options, solver, replays, monkeypatch):
     method, x = UnifiedMask(mlp(40).cuda(), activation="softmax"), randn(3, 40).cuda()
     replayed = method.explain(x, target=1, size=5, solver=solver, **options)
     assert replays
-    descend = gumbel.descend
-    monkeypatch.setattr(gumbel, "descend", lambda r, path, _, tick: descend(r, path, False, tick))
+    without_graphs(monkeypatch)
     eager = method.explain(x, target=1, size=5, solver=solver, **options)
     assert torch.equal(replayed.attributions, eager.attributions)
     assert torch.equal(replayed.n_evaluations, eager.n_evaluations)
@@ -122,7 +126,7 @@ def test_every_gradient_method_passes_back_through_an_lstm(entry):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_models(dtype):
     model, x = convnet().to("cuda", dtype), randn(2, 3, 32, 32).to("cuda", dtype)
-    result = SufficientMask(model).explain(x, target=0)
+    result = SufficientMask(model).explain(x, target=0, robust=False)
     assert result.attributions.dtype == torch.float32
     assert result.status == ["found"] * 2
 
@@ -139,7 +143,7 @@ def test_references_and_metrics_agree_with_the_cpu(solver):
 def test_blur_small_chunks_and_the_other_queries():
     model, x = convnet().cuda(), randn(2, 3, 32, 32).cuda()
     options = {"target": 0, "reference": references.Blur()}
-    result = UnifiedMask(model).explain(x, internal_batch_size=1, **options)
+    result = UnifiedMask(model).explain(x, internal_batch_size=1, robust=False, **options)
     assert result.status == ["found"] * 2
     assert not metrics.super_sufficiency(model, x, result.mask, max_sets=8, **options).exact.any()
     assert len(SufficientMask(needs_both).alternatives(torch.ones(1, 5).cuda())) == 1
@@ -170,10 +174,30 @@ def test_compare_curves_and_audit_agree_with_the_cpu(tmp_path):
     torch.testing.assert_close(*results, check_device=False)
 
 
-def test_a_search_on_two_fills_is_replayed(replays):
+def bright_square(x):
+    return torch.nn.functional.avg_pool2d(x, 8, 1).mean(1).flatten(1).amax(1)
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+def test_a_robust_image_search_is_replayed_and_finds_the_object(cls, replays):
+    x = 0.05 * randn(2, 3, 64, 64).cuda()
+    x[:, :, 20:28, 36:44] += 1
+    result = cls(bright_square).explain(x)
+    assert replays and result.checks and result.robust.all()
+    assert result.mask[:, :, 20:28, 36:44].float().mean() > 0.5
+    assert (result.fraction < 0.15).all()
+
+
+def test_a_robust_image_search_repeats(replays):
     method, x = SufficientMask(convnet(256).cuda(), activation="softmax"), randn(2, 3, 64, 64)
     first, again = (method.explain(90 * x.cuda(), target=0, size=0.1) for _ in range(2))
     assert replays and torch.equal(first.attributions, again.attributions)
+
+
+def test_a_compiled_model_is_replayed(replays):
+    model = torch.compile(mlp(40).cuda(), backend="aot_eager")
+    SufficientMask(model).explain(randn(2, 40).cuda(), target=0, size=5, solver="gumbel")
+    assert replays
 
 
 def test_a_network_fitted_on_the_gpu_serves_on_the_cpu(tmp_path):

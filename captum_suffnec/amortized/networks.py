@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from captum_suffnec.amortized.layout import Condition, Layout
-from captum_suffnec.core.arguments import TensorOrTuple, Tensors, format_inputs
+from captum_suffnec.core.arguments import TensorOrTuple, Tensors, format_inputs, widest_float
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.seeding import seeded
 
@@ -102,7 +102,7 @@ class _Branch(nn.Module):
         self.register_buffer("spread", torch.ones_like(self.mean))
 
     def calibrate(self, x: Tensor) -> None:
-        values = self._channels_first(x).transpose(0, 1).flatten(1).double()
+        values = self._channels_first(x).transpose(0, 1).flatten(1).to(widest_float(x.device))
         values = values.where(values.isfinite(), math.nan)
         mean = values.nanmean(1, keepdim=True)
         spread = (values - mean).square().nanmean(1).sqrt()

@@ -45,8 +45,8 @@ def _unrank(
     for i in range(size, 0, -1):
         steps = rank.new_tensor([min(math.comb(top, i), ranks.stop) for top in range(len(members))])
         top = torch.searchsorted(steps, rank, right=True) - 1
-        rank -= steps.take(top)
-        rows.scatter_(1, places.take(top).unsqueeze(1), True)
+        rank -= steps[top]
+        rows.scatter_(1, places[top].unsqueeze(1), True)
     return rows
 
 

@@ -88,7 +88,7 @@ def descend(
             relaxation.clock.add_(1)
 
     with path.searching():
-        repeat_step(step, relaxation.steps, examples.device, graph, tick)
+        repeat_step(step, relaxation.steps, examples.device, game.model if graph else None, tick)
     check_finite(poison, examples, "with features partly removed; use solver='beam'")
 
 
