@@ -55,7 +55,10 @@ class Readout:
         """Return a readout of one place in each example's flattened output."""
         other = copy.copy(self)
         if self.shape:
-            other._each = torch.stack(torch.unravel_index(columns, self.shape), 1)
+            # torch.unravel_index imports SymPy, which takes longer than a small search.
+            strides = [math.prod(self.shape[dim + 1 :]) for dim in range(len(self.shape))]
+            pairs = zip(strides, self.shape, strict=True)
+            other._each = torch.stack([columns // stride % length for stride, length in pairs], 1)
         return other
 
     def _pick(self, activated: Tensor, examples: Tensor) -> Tensor:
