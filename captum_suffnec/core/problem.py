@@ -119,23 +119,16 @@ def _settle(
     """Inspect the model on rows that it must accept anyway."""
     inputs = tuple(removal.inputs for removal in removals)
     first = model.counts.new_zeros(1)
+    emptied = [removal.emptied(first, torch.Generator()) for removal in removals]
 
     def keeping(keep: Tensor) -> Tensors:
-        masks = features.expand(keep.view(1, 1, -1), first)
-        removed = (
-            removal.apply(mask, first, removal.draw(1, torch.Generator()))[:, 0, 0]
-            for removal, mask in zip(removals, masks, strict=True)
-        )
-        return tuple(map(_finite_or_given, removed, inputs))
+        parts = zip(inputs, features.expand(keep.view(1, 1, -1), first), emptied, strict=True)
+        return tuple(x[:1].where(mask[:, 0] | ~fill.isfinite(), fill) for x, mask, fill in parts)
 
     odd = torch.arange(features.count, device=first.device) % 2 == 1
     settled = settle(model, inputs, keeping(odd), rows)
     _check_logits(model, activation, settled, lambda: [keeping(odd | True), keeping(odd & False)])
     return settled
-
-
-def _finite_or_given(row: Tensor, inputs: Tensor) -> Tensor:
-    return row.where(row.isfinite(), inputs[:1])
 
 
 def _check_logits(
