@@ -186,7 +186,7 @@ class Fitting:
                 "The baseline alone gives the same prediction on a sample of data, so there is "
                 "nothing to learn. Check the target, or choose other baselines."
             )
-        gradients = probe_gradients(game, usable[:1], tuned=True)
+        (gradients,) = probe_gradients(game, usable[:1], tuned=True)
         if gradients.path is None:
             raise ValueError(
                 f"fit needs gradients from the output to the inputs, and there are none "

@@ -35,6 +35,9 @@ def measure(goal: Goal, sets: Tensor, sides: Sides = BOTH) -> Measurement:
             samples[:, 0, -1] -= game.empty_samples[examples]
         moved = predictions + _error_away_from(ends, predictions, samples, game)
         stderr = (goal.side_gaps(moved) - gaps).abs()
+        unanimous = (samples == samples[:, :, :, :1]).flatten(3).all(3) & ~full[..., 0]
+        if unanimous.any():  # only then is f_empty worth its passes
+            stderr = stderr.maximum(_unseen_draw(goal) * unanimous)
     return Measurement(gaps[:, 0], stderr[:, 0], predictions[:, 0])
 
 
@@ -46,6 +49,19 @@ def scale_stderr(game: Game) -> Tensor:
     return (game.distance(game.prediction, game.empty + error) - game.scale).abs()
 
 
+def _unseen_draw(goal: Goal) -> Tensor:
+    """``(E, 1, 1)``: the error of draws that all agree, and so may have missed a rare one.
+
+    It is what one more draw would do that moved the prediction by rho(f(x), f_empty), or by 1.
+    """
+    game, scale = goal.game, goal.scale.unsqueeze(2)
+    return scale.where(scale > 0, 1) * (_unseen_share(game) / game.n_draws)
+
+
+def _unseen_share(game: Game) -> float:
+    return 1 - game.n_draws / game.population if game.population else 1.0
+
+
 def _error_away_from(goals: Tensor, means: Tensor, samples: Tensor, game: Game) -> Tensor:
     """One standard error of the mean of ``(..., draws, K)``, signed to widen the gap."""
     n = game.n_draws
@@ -54,5 +70,4 @@ def _error_away_from(goals: Tensor, means: Tensor, samples: Tensor, game: Game) 
         samples = samples[..., : 2 * n, :].unflatten(-2, (n, 2)).mean(-2)
     if n == 1:
         return torch.full_like(means, math.nan)
-    unseen = 1 - game.n_draws / game.population if game.population else 1.0
-    return (samples.std(-2) * math.sqrt(unseen / n)).copysign(means - goals)
+    return (samples.std(-2) * math.sqrt(_unseen_share(game) / n)).copysign(means - goals)

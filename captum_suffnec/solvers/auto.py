@@ -1,10 +1,9 @@
 """Choosing a solver for each example, by cost and by whether gradients exist."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from captum_suffnec.core.game import Game
@@ -15,7 +14,7 @@ from captum_suffnec.solvers.discrete.exhaustive import Exhaustive
 from captum_suffnec.solvers.discrete.subsets import count_subsets
 from captum_suffnec.solvers.discrete.swap import MOST_FEATURES, Swap
 from captum_suffnec.solvers.gradient.gumbel import Gumbel
-from captum_suffnec.solvers.gradient.probe import Gradients, probe_gradients
+from captum_suffnec.solvers.gradient.probe import Gradients, group_places, probe_gradients
 
 _BY_NAME: dict[str, Callable[[], Solver]] = {
     "gumbel": Gumbel,
@@ -58,42 +57,53 @@ def check_searchable(game: Game, allowed: Tensor) -> None:
 def choose_solvers(
     objective: Objective, examples: Tensor, gumbel: Gumbel
 ) -> list[tuple[Solver, Tensor]]:
-    """Split the examples among solvers. A choice depends on its own example's size alone."""
+    """Split the examples among solvers. A choice depends on its own example alone."""
     counts = objective.allowed[examples].sum(1).tolist()
-    gradients = cache(lambda: probe_gradients(objective.game.plain, examples[:1], tuned=True))
-    choose = cache(lambda n, most: _choose(objective, n, most, gradients) or gumbel)
-    groups: dict[Solver, list[int]] = {}
-    for example, n, most in zip(
-        examples.tolist(), counts, objective.max_size[examples].tolist(), strict=True
-    ):
-        groups.setdefault(choose(n, most), []).append(example)
-    return [(solver, torch.tensor(group).to(examples)) for solver, group in groups.items()]
+    by_cost = cache(partial(_by_cost, objective))
+    chosen = list(map(by_cost, counts, objective.max_size[examples].tolist()))
+    open_ = [place for place, solver in enumerate(chosen) if solver is None]
+    probed = probe_gradients(objective.game.plain, examples[open_], tuned=True)
+    for place, found in zip(open_, probed, strict=True):
+        chosen[place] = _by_gradients(objective.game, counts[place], found) or gumbel
+    groups = group_places(filter(None, chosen), examples)
+    return [(solver, examples[places]) for solver, places in groups.items()]
 
 
-def _choose(
-    objective: Objective, n: int, most: int, gradients: Callable[[], Gradients]
-) -> Solver | None:
-    """Return a discrete solver, or None where a soft mask serves better."""
-    game = objective.game
+def _set_cost(game: Game) -> int:
+    return game.profile.row_cost * game.n_draws * game.rows_per_draw
+
+
+def _affordable_sets(game: Game) -> int:
     rows = game.n_draws * game.rows_per_draw
-    cost = game.profile.row_cost * rows
-    affordable = 0 if game.expensive else min(_ROWS // rows, _ACTIVATIONS // cost)
+    return 0 if game.expensive else min(_ROWS // rows, _ACTIVATIONS // _set_cost(game))
+
+
+def _beam(game: Game) -> Beam:
+    return Beam() if game.expensive or _set_cost(game) > _DEAR_SET else _CHEAP_BEAM
+
+
+def _by_cost(objective: Objective, n: int, most: int) -> Solver | None:
+    """Return the solver for a problem so small that gradients would not pay."""
+    game = objective.game
+    affordable, beam = _affordable_sets(game), _beam(game)
     # Under a tolerance the size is unknown; a quarter of the features is typical.
     beam_sets = 4 * n * ((n + 3) // 4 if objective.minimises_size else most)
     if count_subsets(n, most) <= min(max(affordable, beam_sets), _ROWS) and (
         most > 1 or n <= max(affordable, _ALWAYS_DISCRETE)
     ):
         return Exhaustive()
-    if game.expensive:
-        return Beam()
-    beam = Beam() if cost > _DEAR_SET else _CHEAP_BEAM
     small = (n <= _ALWAYS_DISCRETE or beam_sets <= affordable) and n <= beam.max_features
-    if small and not game.features.smooth:
-        return beam
-    found = gradients()
-    if _on_tokens(game) and (found.informative or (cost > _DEAR_SET and n > _LONG_IDS)):
+    return beam if game.expensive or (small and not game.features.smooth) else None
+
+
+def _by_gradients(game: Game, n: int, found: Gradients) -> Solver | None:
+    """Return a discrete solver, or None where a soft mask serves better."""
+    beam = _beam(game)
+    if _on_tokens(game) and (found.informative or (_set_cost(game) > _DEAR_SET and n > _LONG_IDS)):
         return Swap()
-    return beam if found.path is None or (found.flat and n <= beam.max_features) else None
+    # A derived game has slopes of its own, where the model's are flat.
+    derived = found.flat and game.plain is not game and n > beam.max_features
+    return None if found.informative or derived else beam
 
 
 def _on_tokens(game: Game) -> bool:

@@ -9,7 +9,7 @@ from torch import Tensor
 from captum_suffnec.core.constraints import DEFAULT_SIZE
 from captum_suffnec.core.objective import Objective
 from captum_suffnec.core.prefixes import bisect
-from captum_suffnec.solvers.base import Solution, pick, silently
+from captum_suffnec.solvers.base import Solution, best_of, pick, silently
 from captum_suffnec.solvers.discrete.beam import Beam
 
 _LADDER = (1.0, 0.92, 0.8)
@@ -41,6 +41,8 @@ def _least_gap(objective: Objective, drafts: Sequence[Solution]) -> Solution:
     gaps = objective.gaps(torch.stack([option.sets for option in options], 1))
     gaps[:, 1 : len(_LADDER)] += _LADDER_GAIN * objective.goal.scale
     gaps[:, len(_LADDER) :] += _SPARE_GAIN * objective.goal.scale
+    gaps = torch.cat([gaps, objective.goal.scale], 1)  # the empty set's costs no pass
+    options.append(Solution(drafts[0].ranks, torch.zeros_like(most)))
     return without_idle(objective, pick(options, gaps.argmin(1)), gaps[:, 0])
 
 
@@ -50,6 +52,16 @@ def without_idle(objective: Objective, found: Solution, gaps: Tensor) -> Solutio
     if solved.any():
         part = found[solved]
         found.size[solved] = bisect(objective[solved], part.ranks, part.size, part.size).passed
+    return found
+
+
+def without(objective: Objective, found: Solution, suspects: Tensor) -> Solution:
+    """Drop the ``(E, features)`` suspects from each set that does as well without them."""
+    padded = (found.sets & suspects).any(1)
+    if padded.any():
+        part, old = objective[padded], found[padded]
+        lean = Solution.from_sets(part, old.sets & ~suspects[padded], -old.ranks.float())
+        found[padded] = best_of(part, old, lean)
     return found
 
 

@@ -17,7 +17,8 @@ from captum_suffnec.solvers.base import Advance, Solution, Solver, empty_solutio
 from captum_suffnec.solvers.gradient.gumbel import Gumbel
 from captum_suffnec.solvers.validation import check_solution, validate
 
-_TRIVIAL_PROBABILITY = 0.01
+# Probabilities are alike if they are this close in log-odds, or both this close to 0 or to 1.
+_TRIVIAL_LOG_ODDS, _NEGLIGIBLE = 0.04, 1e-3
 _GUMBEL = Gumbel()
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
@@ -96,7 +97,10 @@ def is_trivial(game: Game, atol: float = 0.0) -> Tensor:
     """``(B,)``: where there is nothing to explain."""
     noise = game.rounding_at(game.model.epsilon).fmax(2 * scale_stderr(game))
     trivial = game.scale <= noise.clamp_min(atol)
-    return trivial | (game.scale < _TRIVIAL_PROBABILITY) if game.is_probability else trivial
+    if atol or not game.is_probability:  # the user has said what difference counts
+        return trivial
+    moved = game.prediction.logit(_NEGLIGIBLE) - game.empty.logit(_NEGLIGIBLE)
+    return trivial | (moved.abs().amax(1) < _TRIVIAL_LOG_ODDS)
 
 
 def report(

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import torch
 
+from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.objective import Objective
 from captum_suffnec.solvers.base import Advance, Solution, Solver, best_of, empty_solution, silently
 from captum_suffnec.solvers.cutting import cut_ranking
 from captum_suffnec.solvers.discrete.effects import Effects
 from captum_suffnec.solvers.discrete.swap_search import LeastGap, Smallest
 from captum_suffnec.solvers.gradient.gumbel import Gumbel
-from captum_suffnec.solvers.gradient.probe import probe_gradients
+from captum_suffnec.solvers.gradient.probe import group_places, probe_gradients
 from captum_suffnec.validation import check_count
 
 MOST_FEATURES = 4096
@@ -47,9 +48,19 @@ class Swap(Solver):
                 f"solver='swap' takes up to {MOST_FEATURES:,} features, and there are "
                 f"{game.features.count:,}. Group them with feature_mask, or use solver='gumbel'."
             )
-        gradients = probe_gradients(game.plain, examples[:1], self.tuned)
-        path = gradients.path if gradients.informative else None
+        probed = probe_gradients(game.plain, examples, self.tuned)
+        paths = (one.path if one.informative else None for one in probed)
         solution = empty_solution(objective)
+        for path, places in group_places(paths, examples).items():
+            solution[places] = self._on_path(objective[places], path, advance)
+        return solution
+
+    def _on_path(self, objective: Objective, path: FastPath | None, advance: Advance) -> Solution:
+        game, examples, solution = (
+            objective.game,
+            objective.goal.examples,
+            empty_solution(objective),
+        )
         places = torch.arange(len(examples), device=examples.device)
         together = _FEATURES_ON_CPU if examples.device.type == "cpu" else _FEATURES_ON_GPU
         for group in places.split(max(1, together // game.features.count)):

@@ -68,17 +68,30 @@ class Relaxation(ABC):
 
 def descend(
     relaxation: Relaxation, path: FastPath, graph: bool, tick: Callable[[], object]
-) -> None:
-    """Run all steps, each one batch of examples, draws and sides."""
+) -> Tensor:
+    """Run all steps, each one batch of examples, draws and sides.
+
+    Returns:
+        ``(E, features)`` bool: the features that had a gradient at some step.
+    """
     game, examples = relaxation.game, relaxation.examples
     # Steps take turns through the search's draws.
     turn = torch.arange(game.n_step_draws, device=examples.device)
     poison = torch.zeros(len(examples), device=examples.device)
+    felt = torch.zeros_like(relaxation.allowed)
+
+    def clean(gradient: Tensor) -> Tensor:
+        # Features compete for the area, so one feature's NaN would spread to all.
+        gradient = gradient.nan_to_num(0, 0, 0)
+        felt.logical_or_(gradient.bool().any(1))
+        return gradient
 
     def step() -> None:
         parameters = relaxation.parameters.detach().requires_grad_()
         draws = (turn + len(turn) * relaxation.clock) % game.n_draws
-        predictions = relaxation.predict(relaxation.sample(parameters), draws, path)
+        sets = relaxation.sample(parameters)
+        sets.register_hook(clean)
+        predictions = relaxation.predict(sets, draws, path)
         (gradient,) = torch.autograd.grad(
             relaxation.loss(parameters, predictions).sum(), parameters
         )
@@ -90,6 +103,7 @@ def descend(
     with path.searching():
         repeat_step(step, relaxation.steps, examples.device, game.model if graph else None, tick)
     check_finite(poison, examples, "with features partly removed; use solver='beam'")
+    return felt
 
 
 class Adam:

@@ -3,17 +3,18 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import partial
 
 from torch import Tensor
 
 from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.objective import Objective
 from captum_suffnec.solvers.base import Advance, Solution, Solver, best_of, empty_solution, silently
-from captum_suffnec.solvers.cutting import cut_ranking, settle
+from captum_suffnec.solvers.cutting import cut_ranking, settle, without
 from captum_suffnec.solvers.gradient.area import AreaMask
 from captum_suffnec.solvers.gradient.descent import Relaxation, descend
 from captum_suffnec.solvers.gradient.penalized import PenalizedMask, Penalties
-from captum_suffnec.solvers.gradient.probe import probe_gradients
+from captum_suffnec.solvers.gradient.probe import Gradients, group_places, probe_gradients
 from captum_suffnec.validation import check_count, check_weight
 
 _FEATURES_IN_CACHE = 2**19  # a step's own arithmetic slows down once its masks outgrow a CPU's
@@ -37,13 +38,13 @@ class _GradientSolver(Solver):
     def _relax(self, objective: Objective, start: Solution | None, stream: str) -> Relaxation: ...
 
     def solve(self, objective: Objective, advance: Advance) -> Solution:
-        gradients = probe_gradients(objective.game.plain, objective.goal.examples[:1], self.tuned)
-        if gradients.path is None:
-            raise ValueError(
-                f"solver='gumbel' needs gradients from the output to the inputs, and there are "
-                f"none ({gradients.obstacle}). Use solver='beam', or pass layer= for token ids."
-            )
-        return self._in_groups(objective, gradients.path, lambda n: advance(n / self.steps))
+        examples, solution = objective.goal.examples, empty_solution(objective)
+        probed = probe_gradients(objective.game.plain, examples, self.tuned)
+        paths = map(partial(_path_to_follow, objective), examples.tolist(), probed)
+        for path, places in group_places(paths, examples).items():
+            part = objective[places]
+            solution[places] = self._in_groups(part, path, lambda n: advance(n / self.steps))
+        return solution
 
     def _in_groups(self, objective: Objective, path: FastPath, advance: Advance) -> Solution:
         """Even groups that each finish before the next begins, so memory ignores the batch."""
@@ -91,10 +92,23 @@ class _GradientSolver(Solver):
         conditional = any(reference.conditional for reference in game.references)
         graph = self.tuned and self._rows(objective) <= game.rows_per_pass and not conditional
         relaxation = self._relax(objective, start, stream)
-        descend(relaxation, path, graph, lambda: advance(len(objective)))
+        felt = descend(relaxation, path, graph, lambda: advance(len(objective)))
         drafts = [Solution(objective.rank(scores), size) for scores, size in relaxation.result()]
-        found = settle(objective, drafts)
+        found = without(objective, settle(objective, drafts), ~felt)
         return found, relaxation.fell_short(found.size)
+
+
+def _path_to_follow(objective: Objective, example: int, gradients: Gradients) -> FastPath:
+    """Refuse a descent with nothing to go by, whose set would be a random one."""
+    # A start is something to go by, and a derived game has slopes of its own.
+    lost = gradients.flat and objective.start is None and objective.game.plain is objective.game
+    if gradients.path is None or lost:
+        cause = gradients.obstacle or f"those of example {example} are all zero or NaN"
+        raise ValueError(
+            f"solver='gumbel' needs gradients from the output to the inputs, and there are "
+            f"none ({cause}). Use solver='beam', or pass layer= for token ids."
+        )
+    return gradients.path
 
 
 @dataclass(frozen=True, kw_only=True)
