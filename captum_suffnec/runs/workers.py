@@ -84,7 +84,7 @@ def join_workers(call: str, distributed: bool | None = None) -> Iterator[Workers
         warnings.warn(
             f"Not all {size} processes made this call within {seconds:g} s, so this one does all "
             "of its work. Pass distributed=False if that is meant, or True to wait for them.",
-            stacklevel=3,
+            stacklevel=5,
         )
         yield Workers(stranded=True)
         return

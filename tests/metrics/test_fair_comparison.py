@@ -1,7 +1,6 @@
 """A method scores in ``compare`` as it does alone, and the table says no more than is known."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -169,12 +168,6 @@ def test_failing_on_the_hard_examples_does_not_top_the_table():
         result = metrics.compare(lambda z: z.sum(1), x, methods, size=1)
     assert result.estimate("picky").mean < result.estimate("exact").mean
     assert str(result).splitlines()[2].startswith("exact")
-
-
-def test_a_result_that_lacks_a_quantity_leaves_it_out(tmp_path):
-    whole = metrics.compare(mlp(4), randn(4, 4), {})
-    fewer = replace(whole, values={k: v for k, v in whole.values.items() if k != "necessity_gap"})
-    assert "necessity gap" in str(whole) and "necessity gap" not in str(fewer)
 
 
 @pytest.mark.parametrize(

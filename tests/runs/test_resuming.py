@@ -14,7 +14,7 @@ from captum.attr import GradientShap, IntegratedGradients
 from launching import needs_linux, torchrun
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
-from toys import mlp, randn
+from toys import Recorder, mlp, randn
 
 from captum_suffnec import AmortizedMask, metrics
 
@@ -157,6 +157,24 @@ def test_stray_copies_of_a_batch_are_never_counted(tmp_path):
         metrics.Comparison.load(tmp_path)
 
 
+def test_a_folder_that_lacks_a_quantity_opens_and_is_not_continued(tmp_path):
+    def drop(file):
+        record = json.loads(file.read_text())
+        for entry in record["methods"].values():
+            del entry["values"]["necessity_gap"]
+        file.write_text(json.dumps(record))
+
+    stored_run(tmp_path)
+    drop(tmp_path / "batch-000000.json")
+    gaps = metrics.Comparison.load(tmp_path).values["necessity_gap"][0]
+    np.testing.assert_array_equal(gaps, [np.nan, np.nan, 21])
+    drop(tmp_path / "batch-000001.json")
+    loaded = metrics.Comparison.load(tmp_path)
+    assert "necessity gap" not in str(loaded) and "necessity_gap" not in loaded.to_pandas()
+    with pytest.raises(ValueError, match="other results"):
+        stored_run(tmp_path)
+
+
 class Stream(IterableDataset):
     def __init__(self, stop=None):
         self.stop = stop
@@ -247,6 +265,26 @@ def test_a_fit_that_would_end_elsewhere_is_refused(tmp_path, first, second, part
         fit(tmp_path / "fit.npz", **second)
     assert contents(tmp_path) == before
     assert "network" not in second or (second["network"].weight == 1).all()
+
+
+class Stopping(Recorder):
+    def forward(self, x):
+        if self.file.exists() and self.armed:
+            raise KeyboardInterrupt
+        return super().forward(x)
+
+
+@needs_linux
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fit_resumes_alike_when_loader_processes_augment(tmp_path):
+    def call(name, armed=False):
+        model, loader = Stopping(mlp(5)), DataLoader(Augmented(randn(30, 5)), num_workers=1)
+        model.file, model.armed = tmp_path / name, armed
+        return fit(model.file, model, loader, Bent(1)).network.weight
+
+    with pytest.raises(KeyboardInterrupt):
+        call("broken.npz", armed=True)
+    assert torch.equal(call("broken.npz"), call("whole.npz"))
 
 
 @needs_linux
