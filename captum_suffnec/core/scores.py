@@ -18,6 +18,7 @@ from captum_suffnec.core.ranking import rank_features
 # Errors, as shares, within which scores add up to f(x) - f_empty.
 _EXACT, _ROUGH = 1e-4, 0.05
 _BLOCKS = 12
+_MASK_ELEMENTS = 2**24
 _AGREEMENT = 0.6  # which a few random rankings in a hundred reach
 
 
@@ -88,24 +89,31 @@ def _agreement(game: Game, scores: Tensor, examples: Tensor) -> Tensor:
     """How well, from -1 to 1, blocks along the ranking move the output as they are scored."""
     available = game.features.available[examples]
     ranks = rank_features(scores, available, game.generator("ties"))
-    blocks = ranks * _BLOCKS // available.sum(1, keepdim=True).clamp_min(_BLOCKS)
-    nothing = torch.zeros_like(available).unsqueeze(1)
-    change = _kept_less_removed(game, nothing, examples)
-    sizes, claimed, measured = [], [], []
-    for block in range(min(_BLOCKS, game.features.count)):
-        members = (blocks == block) & available
-        sizes.append(members.sum(1))
-        claimed.append((scores * members).sum(1))
-        # What the block adds to nothing, and what it adds to all the rest.
-        measured.append(_kept_less_removed(game, members.unsqueeze(1), examples) - change)
-    size = torch.stack(sizes, 1)
-    a, b = (torch.stack(one, 1).to(scores) / size.clamp_min(1) for one in (claimed, measured))
-    return _cosine(a, b).minimum(_cosine(_centred(a, size > 0), _centred(b, size > 0)))
+    n_blocks = min(_BLOCKS, game.features.count)
+    blocks = ranks * n_blocks // available.sum(1, keepdim=True).clamp_min(n_blocks)
+    blocks = blocks.where(available, n_blocks)
+
+    def per_block(values: Tensor) -> Tensor:
+        totals = values.new_zeros(len(values), n_blocks + 1).scatter_add_(1, blocks, values)
+        return totals[:, :n_blocks]
+
+    size = per_block(torch.ones_like(scores))
+    claimed = per_block(scores) / size.clamp_min(1)
+    measured = _effects(game, blocks, n_blocks, examples).to(scores) / size.clamp_min(1)
+    centred = _cosine(_centred(claimed, size > 0), _centred(measured, size > 0))
+    return _cosine(claimed, measured).minimum(centred)
 
 
-def _kept_less_removed(game: Game, sets: Tensor, examples: Tensor) -> Tensor:
-    values = game.predict(torch.cat([sets, ~sets], 1), examples)
-    return values[:, 0, 0] - values[:, 1, 0]
+def _effects(game: Game, blocks: Tensor, n_blocks: int, examples: Tensor) -> Tensor:
+    """``(E, n_blocks)``: what each block adds to nothing, plus what it adds to all the rest."""
+    differences = []
+    numbers = torch.arange(-1, n_blocks, device=blocks.device)  # -1 is the empty set
+    for some in numbers.split(max(1, _MASK_ELEMENTS // blocks.numel())):
+        sets = blocks.unsqueeze(1) == some.unsqueeze(1)
+        kept, removed = game.predict(torch.cat([sets, ~sets], 1), examples)[..., 0].chunk(2, 1)
+        differences.append(kept - removed)
+    joined = torch.cat(differences, 1)
+    return joined[:, 1:] - joined[:, :1]
 
 
 def _centred(values: Tensor, used: Tensor) -> Tensor:
