@@ -16,7 +16,7 @@ class View:
     Attributes:
         mirror: Whether to flip the last of two or more smooth dimensions.
         zoom: The factor by which to enlarge about the centre.
-        shift: Along each smooth dimension in turn, as a share of its length. None moves nothing.
+        shift: Along each smooth dimension in turn, as a share of its length.
     """
 
     mirror: Tensor | bool = False
@@ -31,15 +31,17 @@ class View:
     def _map(self, x: Tensor, dims: list[int]) -> Tensor:
         if not x.is_floating_point():
             return x
+        moves = self.shift is not None or isinstance(self.zoom, Tensor) or self.zoom != 1
+        shift = (0.0,) if self.shift is None else self.shift
         for turn, dim in enumerate(dims):
             length = x.shape[dim]
             places = torch.arange(length, device=x.device)
             if len(dims) > 1 and dim == dims[-1] and self.mirror is not False:
                 places = places + self.mirror * (length - 1 - 2 * places)
-                x = x.index_select(dim, places) if self.shift is None else x
-            if self.shift is not None:
+                x = x if moves else x.index_select(dim, places)
+            if moves:
                 centre = (length - 1) / 2
-                moved = centre + self.shift[turn % len(self.shift)] * length
+                moved = centre + shift[turn % len(shift)] * length
                 x = _sample(x, dim, (places - centre) / self.zoom + moved)
         return x
 
@@ -48,6 +50,18 @@ def _sample(x: Tensor, dim: int, places: Tensor) -> Tensor:
     """Interpolate linearly at fractional places, which are reflected at both ends."""
     last = x.shape[dim] - 1
     places = (last - (last - places.abs()).abs()).clamp(0, last)
-    below = places.long()
-    weight = (places - below).to(x.dtype).view(-1, *(1,) * (x.dim() - dim - 1))
-    return x.index_select(dim, below).lerp(x.index_select(dim, (below + 1).clamp_max(last)), weight)
+    nearest = places.round()
+    offset = places - nearest
+    # CUDA sums this gradient in any order; in double precision the order does not show.
+    source = x.double() if x.is_cuda and x.requires_grad else x
+    near, far = (
+        source.index_select(dim, at.long()).to(x.dtype) for at in (nearest, nearest + offset.sign())
+    )
+    weight = offset.abs().to(x.dtype).view(-1, *(1,) * (x.dim() - dim - 1))
+    return near.addcmul(_finite_part(far - near), weight)
+
+
+def _finite_part(slope: Tensor) -> Tensor:
+    """Keep a missing value from spreading, unseen by autograd, which would mask it again."""
+    slope.detach().nan_to_num_(0, 0, 0)
+    return slope

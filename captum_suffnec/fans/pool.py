@@ -47,6 +47,20 @@ class _PoolRemoval(Removal):
             scale = scale * ~rows_of(self.fixed, examples)
         return rows.addcmul(scale.unsqueeze(1), self.shake[draws % len(self.shake)]).to(rows.dtype)
 
+    @cached_property
+    def _only_draw(self) -> Tensor | None:
+        return super().draw(1, torch.Generator())
+
+    def _values(self, x: Tensor, keep: Tensor, examples: Tensor, draws: Tensor | None) -> Tensor:
+        if isinstance(self.fill, Tensor):
+            return super()._values(x, keep, examples, draws)
+        # Each sample's holes are filled from its own kept values.
+        samples = self.kept_values(examples, draws).unsqueeze(1)
+        lead = (len(examples), keep.shape[1], samples.shape[2])
+        x, keep = (v.expand(*lead, *v.shape[3:]).flatten(0, 2) for v in (samples, keep[:, :, None]))
+        filled = super()._values(x.unsqueeze(1), keep.unsqueeze(1), examples, self._only_draw)
+        return filled[:, 0, 0].unflatten(0, lead)
+
 
 @dataclass(frozen=True)
 class Part:
@@ -69,7 +83,7 @@ class Part:
 
     def _game(self, slots: Tensor, shakes: Sequence[Tensor | None]) -> Game:
         removals = tuple(
-            _PoolRemoval(source.inputs, source.fill, source.fixed, source, slots, shake)
+            _PoolRemoval(source.inputs, source.reference, source.fixed, source, slots, shake)
             for source, shake in zip(self.sources, shakes, strict=True)
         )
         return replace(self.base, removals=removals, n_samples=slots.shape[1])

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from captum_suffnec.core.arguments import cast_like, rows_of
 from captum_suffnec.core.removal import Removal, select
+from captum_suffnec.references import SampledReference
 from captum_suffnec.references.rows import read_numbers
 
 _NOISE, _SWAP_CHANCE = 0.2, 0.05
@@ -19,12 +20,13 @@ class Source(ABC):
     """The samples of one input."""
 
     def __init__(self, removal: Removal) -> None:
-        if not isinstance(removal.fill, Tensor):
+        if not (isinstance(removal.fill, Tensor) or _is_deterministic(removal.fill)):
             raise ValueError(
                 "FANS perturbs with a fixed baseline, so reference cannot be a sampled one. "
-                "Pass baselines, and give rows of data as samples."
+                "Pass baselines or Interpolate(), and give rows of data as samples."
             )
-        self.inputs, self.fill, self.fixed = removal.inputs, removal.fill, removal.fixed
+        self.inputs, self.reference, self.fixed = removal.inputs, removal.fill, removal.fixed
+        self.fill = _baseline(removal)
         self.finite = removal.finite
         self.scale = _input_scale(self.inputs, self.fill, self.fixed)
 
@@ -99,6 +101,18 @@ class GivenSamples(Source):
         """Which samples equal this example."""
         equal = self._samples[example // self._repeats] == self.inputs[example]
         return equal.reshape(self.count, self.inputs[example].numel()).all(1)
+
+
+def _is_deterministic(reference: SampledReference) -> bool:
+    return reference.conditional and reference.population == 1
+
+
+def _baseline(removal: Removal) -> Tensor:
+    """What the inputs become with every feature removed."""
+    if isinstance(removal.fill, Tensor):
+        return removal.fill
+    everyone = torch.arange(len(removal.inputs), device=removal.inputs.device)
+    return removal.emptied(everyone, torch.Generator())
 
 
 def _input_scale(x: Tensor, fill: Tensor, fixed: Tensor | None) -> Tensor:

@@ -48,10 +48,9 @@ class Interpolate(SampledReference):
         dims = self._dims or tuple(range(2, inputs.dim()))
         n, last = len(dims), tuple(range(-len(dims), 0))
         x = inputs.movedim(dims, last).to(torch.promote_types(inputs.dtype, torch.float32))
-        finite, x = x.isfinite(), x.nan_to_num(0, 0, 0)
-        mean = x.sum(last, keepdim=True) / finite.sum(last, keepdim=True).clamp_min(1)
-        # Channels that share a mask share its weights, and a missing value counts as the mean.
-        x, weight = x.where(finite, mean), _unexpanded(keep.movedim(dims, last), n).to(x.dtype)
+        x, mean = _with_missing_as_mean(x, last)
+        # Channels that share a mask share its weights.
+        weight = _unexpanded(keep.movedim(dims, last), n).to(x.dtype)
         filled = self._push_pull(x * weight, weight, mean, n)
         # Hard sets ignore the values at kept elements, but a soft mask's gradient there needs
         # to know what removal would take away.
@@ -65,11 +64,13 @@ class Interpolate(SampledReference):
 
     def _push_pull(self, total: Tensor, weight: Tensor, mean: Tensor, n: int) -> Tensor:
         """Average the kept values down a pyramid, and fill the holes on the way up."""
-        own = total / weight.clamp_min(1e-30)
         if self._is_coarsest(total.shape[-n:]):
+            own = total / weight.where(weight > 0, 1)
             return self._spread(own, weight > 0, n).where(_any(weight, n), mean)
         coarse = self._push_pull(_halved(total, n), _halved(weight, n), mean, n)
-        return _resized(coarse, total.shape[-n:]).lerp(own, (2 * weight).clamp_max(1))
+        # A cell that is half kept trusts its own average. No small weight is divided by.
+        gain = weight.clamp_min(0.5).reciprocal()
+        return torch.addcmul(total * gain, _resized(coarse, total.shape[-n:]), 1 - weight * gain)
 
     def _is_coarsest(self, shape: torch.Size) -> bool:
         return math.prod(shape) <= 1
@@ -91,14 +92,28 @@ class Extend(Interpolate):
 
 def _nearest(values: Tensor, known: Tensor, n: int) -> Tensor:
     """The exact Euclidean distance transform, one axis at a time, carrying the values along."""
-    distance = torch.where(known, 0.0, 1e30)
+    far = sum(length**2 for length in values.shape[-n:])
+    fits = 2 * far * max(values.shape[-n:]) < 2**31
+    distance = (~known).to(torch.int32 if fits else torch.int64) * far
     for dim in range(-n, 0):
-        places = torch.arange(values.shape[dim], device=values.device).float()
-        lines = distance.movedim(dim, -1).unsqueeze(-2)
-        least, index = (lines + (places.unsqueeze(1) - places).square()).min(-1)
-        distance = least.movedim(-1, dim)
-        values = values.gather(dim, index.movedim(-1, dim).expand_as(values))
+        length = values.shape[dim]
+        places = torch.arange(length, dtype=distance.dtype, device=values.device)
+        # A place rides in its distance's last digit, since amin is much faster than argmin.
+        steps = (places.unsqueeze(1) - places).square() * length + places
+        least = ((distance * length).movedim(dim, -1).contiguous().unsqueeze(-2) + steps).amin(-1)
+        least = least.movedim(-1, dim)
+        distance = least // length
+        values = values.gather(dim, (least - distance * length).long().expand_as(values))
     return values
+
+
+def _with_missing_as_mean(x: Tensor, dims: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """Return ``x`` with each channel's mean for what is not finite, and that mean."""
+    zeroed = x.nan_to_num(0, 0, 0)
+    missing = (zeroed != x).to(x.dtype)
+    count = math.prod(x.shape[dim] for dim in dims) - missing.sum(dims, keepdim=True)
+    mean = zeroed.sum(dims, keepdim=True) / count.clamp_min(1)
+    return zeroed.addcmul(missing, mean), mean
 
 
 def _unexpanded(mask: Tensor, n: int) -> Tensor:
@@ -116,7 +131,7 @@ def _without_detail(x: Tensor, n: int) -> Tensor:
     shape, weight = x.shape[-n:], x.new_ones(x.shape[-n:])
     for _ in range(_DETAIL_LEVELS):
         x, weight = _halved(x, n), _halved(weight, n)
-    return _resized(x / weight.clamp_min(1e-30), shape)
+    return _resized(x / weight, shape)
 
 
 def _halved(values: Tensor, n: int) -> Tensor:
@@ -124,8 +139,10 @@ def _halved(values: Tensor, n: int) -> Tensor:
     for dim in range(-n, 0):
         if values.shape[dim] > 1:
             padding = (0, 0) * (-dim - 1) + (1, 1 + values.shape[dim] % 2)
-            a, b, c, d = functional.pad(values, padding).unfold(dim, 4, 2).unbind(-1)
-            values = (a + d).add_(b + c, alpha=3).div_(8)
+            even, odd = functional.pad(values, padding).unflatten(dim, (-1, 2)).unbind(dim)
+            length = even.shape[dim] - 1
+            rising, falling = even.add(odd, alpha=3), odd.add(even, alpha=3)
+            values = (rising.narrow(dim, 0, length) + falling.narrow(dim, 1, length)).div_(8)
     return values
 
 
