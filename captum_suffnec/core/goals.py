@@ -12,6 +12,7 @@ from captum_suffnec.core.game import Game
 from captum_suffnec.core.sides import BOTH, KEPT, REMOVED, Sides, side_masks, weighted_sides
 
 _HUBER = 0.5
+_LOG_ODDS_WEIGHT = 0.1
 _CERTAIN = 1e-7  # keeps the log-odds of 0 and 1 finite
 
 
@@ -122,6 +123,12 @@ class Goal:
         if self.is_signed and self.in_log_odds:
             return self.weigh((values.sigmoid() - self.aims.sigmoid()).abs())
         return self.weigh((values - self.aims).abs())
+
+    def saturation_at(self, values: Tensor) -> Tensor | float:
+        """``(E, M)``: a small term beside the gap, which tells saturated probabilities apart."""
+        if not (self.is_signed and self.in_log_odds):
+            return 0.0
+        return _LOG_ODDS_WEIGHT * self.scale * self.weigh(((values - self.aims) / self.span).abs())
 
     # The smooth stand-in. Outputs are ``(E, draws, sides, K)``, as log-odds if ``in_log_odds``.
 

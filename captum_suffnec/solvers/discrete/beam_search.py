@@ -3,186 +3,140 @@
 import heapq
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from itertools import accumulate
+from functools import cached_property
 
 import torch
 
-from captum_suffnec.solvers.discrete.cache import Ledger, Steps, members, to_rows
-from captum_suffnec.solvers.discrete.gaussian_process import Guide
+from captum_suffnec.solvers.discrete.cache import Cache, Steps, from_rows, members
+from captum_suffnec.solvers.discrete.surrogate import Surrogate
 
 # Between full sweeps, only the most promising features are added, and the least useful dropped.
-_ADDED, _DROPPED = 64, 8
+ADDED, _DROPPED = 64, 8
 # A guided search spends this many sets per feature and per place in the set, up to a limit.
 _BUDGET, _MOST_PLACES = 3.5, 6
-_GUIDED_ROUNDS, _GUIDED_BATCH, _GUIDED_MEMORY, _GUIDED_CANDIDATES = 24, 8, 256, 1024
-# A guided search stops below this share of rho(f(x), f_empty).
-_CLOSE_ENOUGH = 0.001
+_GUIDED_ROUNDS, _GUIDED_BATCH = 44, 8
+# Shares of rho(f(x), f_empty): where a guided search stops, and where pruning is worth a try.
+_CLOSE_ENOUGH, _POOR = 0.001, 0.05
 
 
-@dataclass
 class Search:
     """The state of one example's search for one objective."""
 
-    ledger: Ledger
-    allowed: int
-    weights: list[float]
-    scale: float
-    rounding: float
-    width: int
-    guide: Guide | None
-    gap: dict[int, float] = field(default_factory=dict)
-    gain: dict[int, float] = field(default_factory=dict)  # last seen, for adding each feature
+    def __init__(self, cache: Cache, width: int, guided: bool) -> None:
+        self.cache, self.gaps, self.width, self.guided = cache, cache.gaps, width, guided
+        (self.allowed,) = from_rows(cache.objective.allowed)
+        self.features, self.most = members(self.allowed), int(cache.objective.max_size)
+        self.gain: dict[int, float] = {}  # last seen, for adding each feature
+        self.inherited = len(cache.values)  # from a sweep's other alphas
 
-    def __post_init__(self) -> None:
-        self.gap[0] = self.scale
-        self.features = members(self.allowed)
+    def run(self, seeds: list[int]) -> Steps[int]:
+        """Return the best set, which is no worse than any of the seeds."""
+        yield from self.cache.require(seeds)
+        return (yield from self._smallest() if self.cache.objective.minimises_size else self._fit())
 
-    def try_prefixes(self, order: list[int]) -> Steps[None]:
-        """Put a ranking's leading sets in the cache, from which all moves take the best."""
-        yield from self._evaluate(accumulate(1 << feature for feature in order))
-
-    def least_gap(self, most: int) -> Steps[int]:
-        """Find the best set of at most ``most`` features."""
-        yield from self._grow(0, most, self.rounding)
-        best = self._best(most)
-        if most > 1 and self.gap[best] > 0.05 * self.scale:
+    def _fit(self) -> Steps[int]:
+        """Find the set of least gap within the size."""
+        cache, most, scale = self.cache, self.most, self.gaps[0]
+        yield from self._grow(0, most)
+        best = cache.best(most)
+        if most > 1 and self.gaps[best] > _POOR * scale:
             # Features that only work together show no gain alone; pruning finds them.
-            yield from self._evaluate([self.allowed])
-            halfway = (self.gap[best] + self.gap[self.allowed]) / 2
-            core = yield from self._prune(self.allowed, halfway, most)
+            yield from cache.require([self.allowed])
+            halfway = (self.gaps[best] + self.gaps[self.allowed]) / 2
+            core = yield from cache.prune(
+                self.allowed, self.allowed, lambda one: self.gaps[one] <= halfway, most
+            )
             if core.bit_count() <= 2 * most:
                 core = yield from self._trim(core, most)
-                yield from self._grow(core, most, self.rounding)
+                yield from self._grow(core, most)
         if most > 1:
-            close = _CLOSE_ENOUGH * self.scale if self.guide else 0.0
-            yield from self._improve(most, max(self.rounding, close))
-        best = self._best(most)
-        return (yield from self._prune(best, self.gap[best] + self.rounding))
+            yield from self._improve(most, _CLOSE_ENOUGH * scale if self.guided else 0.0)
+        return (yield from cache.without_idle(cache.best(most), self.allowed))
 
-    def smallest(self, tolerance: float) -> Steps[int]:
-        """Find a small set within ``tolerance``, from which no one feature can be dropped."""
-        yield from self._grow(0, 1, tolerance)
-        best = self._best(1)
-        if self.gap[best] > tolerance:
-            best = yield from self._prune(self.allowed, tolerance)
-            yield from self._grow(0, best.bit_count() - 1, tolerance)
-            passing = [one for one, gap in self.gap.items() if gap <= tolerance]
-            best = min(passing, key=int.bit_count, default=best)
+    def _smallest(self) -> Steps[int]:
+        """Find a small set that passes, from which no one feature can be dropped."""
+        cache = self.cache
+        yield from self._grow(0, 1)
+        best = cache.best(self.most)
+        best = yield from self._prune(best if best in cache.passing else self.allowed)
+        yield from self._grow(0, best.bit_count() - 1)
         while True:
-            best = yield from self._prune(best, tolerance)
+            best = yield from self._prune(cache.best(self.most) if cache.passing else best)
             fewer = best.bit_count() - 1
             if fewer < 2:
                 return best
-            yield from self._improve(fewer, tolerance)
-            if self.gap[self._best(fewer)] > tolerance:
+            yield from self._improve(fewer, 0.0)
+            if cache.best(fewer) not in cache.passing:
                 return best
-            best = self._best(fewer)
 
-    def _evaluate(self, sets: Iterable[int]) -> Steps[None]:
-        new = [one for one in sets if one not in self.gap]
-        yield from self.ledger.require(new)
-        residuals, first, last = self.ledger.residuals, self.weights[0], sum(self.weights[1:])
-        for one in new:
-            sides = residuals[one]
-            self.gap[one] = first * abs(sides[0]) + last * abs(sides[-1])
+    def _prune(self, chosen: int) -> Steps[int]:
+        return self.cache.prune(chosen, self.allowed, self.cache.passing.__contains__)
 
     def _leaders(self, sets: Iterable[int], n: int) -> list[int]:
-        return heapq.nsmallest(n, sets, key=self.gap.__getitem__)
+        return heapq.nsmallest(n, sets, key=self.gaps.__getitem__)
 
-    def _best(self, most: int) -> int:
-        """The known set of least gap, with ties going to the smaller one."""
-        fitting = [one for one in self.gap if one.bit_count() <= most]
-        least = min(map(self.gap.__getitem__, fitting)) + self.rounding
-        tied = (one for one in fitting if self.gap[one] <= least)
-        return min(tied, key=lambda one: (one.bit_count(), self.gap[one]))
-
-    def _promising(self, chosen: int, n: int = _ADDED) -> list[int]:
+    def _promising(self, chosen: int, n: int = ADDED) -> list[int]:
         outside = [feature for feature in self.features if not feature & chosen]
         return outside if len(outside) <= n else heapq.nlargest(n, outside, self.gain.__getitem__)
 
-    def _grow(self, start: int, most: int, enough: float) -> Steps[None]:
+    def _grow(self, start: int, most: int) -> Steps[None]:
         """Beam search from ``start``, one feature at a time."""
-        beam = [start]
+        beam, gaps = [start], self.gaps
         for size in range(start.bit_count(), most):
-            if self.gap[beam[0]] <= enough:
+            if beam[0] in self.cache.passing:
                 return
             # Gains go stale as the set grows, so every doubling tries all features again.
-            n = len(self.features) if size & (size - 1) == 0 else _ADDED
+            n = len(self.features) if size & (size - 1) == 0 else ADDED
             additions = [self._promising(beam[0], n), *map(self._promising, beam[1:])]
             grown = [one | new for one, added in zip(beam, additions, strict=True) for new in added]
-            yield from self._evaluate(grown)
-            self.gain |= {new: self.gap[beam[0]] - self.gap[beam[0] | new] for new in additions[0]}
+            yield from self.cache.require(grown)
+            self.gain |= {new: gaps[beam[0]] - gaps[beam[0] | new] for new in additions[0]}
             beam = self._leaders(dict.fromkeys(grown), self.width)
-
-    def _prune(self, chosen: int, limit: float, most: float = math.inf) -> Steps[int]:
-        """Drop ever smaller runs of features while the gap stays within ``limit``.
-
-        Gives up once the runs that must stay are too many to fit ``most`` features.
-        """
-        yield from self._evaluate([chosen])
-        run = chosen.bit_count()
-        while True:
-            run, before = max(1, run // 2), chosen
-            order = sorted(members(chosen), key=lambda feature: -self.gap.get(feature, 0.0))
-            for start in range(0, len(order), run):
-                smaller = chosen - sum(order[start : start + run])
-                yield from self._evaluate([smaller])
-                if self.gap[smaller] <= limit:
-                    chosen = smaller
-            if (run == 1 and chosen == before) or chosen.bit_count() > 2 * most * run:
-                return chosen
 
     def _trim(self, chosen: int, most: int) -> Steps[int]:
         """Drop the least useful features until ``most`` are left."""
         while (excess := chosen.bit_count() - most) > 0:
             for smaller in (yield from self._drops(chosen, max(1, excess // 4))):
                 chosen &= smaller
-        yield from self._evaluate([chosen])
+        yield from self.cache.require([chosen])
         return chosen
 
     def _drops(self, chosen: int, n: int) -> Steps[list[int]]:
         smaller = [chosen ^ feature for feature in members(chosen)]
-        yield from self._evaluate(smaller)
+        yield from self.cache.require(smaller)
         return self._leaders(smaller, n)
 
     def _improve(self, most: int, enough: float) -> Steps[None]:
         """Swap features in and out of the best sets, until nothing helps or the budget ends."""
-        budget = _BUDGET * len(self.features) * min(most, _MOST_PLACES) if self.guide else math.inf
-        for _ in range(_GUIDED_ROUNDS if self.guide else 0):
-            room = int(min(_GUIDED_BATCH, budget - len(self.gap)))
-            if room < 1 or self.gap[self._best(most)] <= enough:
+        budget = _BUDGET * len(self.features) * min(most, _MOST_PLACES) if self.guided else math.inf
+
+        def room() -> float:
+            best = self.cache.best(most)
+            done = best in self.cache.passing or self.gaps[best] <= enough
+            return 0 if done else budget + self.inherited - len(self.gaps)
+
+        stalled = 0  # rounds with no better set; each moves on to the next of the leading sets
+        for _ in range(_GUIDED_ROUNDS if self.guided else 0):
+            if (n := int(min(_GUIDED_BATCH, room()))) < 1:
                 return
-            yield from self._evaluate(self._suggest(most, room))
+            (suggested,) = self._surrogate.suggest(torch.tensor([most]), n, stalled)
+            before = self.cache.best(most)
+            yield from self.cache.require(suggested)
+            stalled = stalled + 1 if self.cache.best(most) == before else 0
         previous = None
-        while (best := self._best(most)) != previous:
-            if self.gap[best] <= enough or len(self.gap) >= budget:
-                return
+        while (best := self.cache.best(most)) != previous and room() > 0:
             bases = yield from self._drops(best, _DROPPED)
             bases += [best] * (best.bit_count() < most)
             added = self._promising(best)
-            yield from self._evaluate(base | feature for base in bases for feature in added)
+            yield from self.cache.require(base | feature for base in bases for feature in added)
             previous = best
 
-    def _suggest(self, most: int, n: int) -> list[int]:
-        """Let the guide choose among the untried neighbours of the leading sets."""
-        assert self.guide is not None
-        fitting = (one for one in self.gap if 0 < one.bit_count() <= most)
-        known = self._leaders(fitting, _GUIDED_MEMORY)
-        untried: dict[int, None] = {}
-        for leader in known:
-            smaller = [leader ^ feature for feature in members(leader)]
-            added = [0, *self._promising(leader)]
-            bases = smaller + [leader] * (leader.bit_count() < most)
-            near = (base | feature for base in bases for feature in added)
-            untried |= dict.fromkeys(one for one in near if one not in self.gap)
-            if len(untried) >= _GUIDED_CANDIDATES:
-                break
-        if not untried:
-            return []
-        candidates, width = list(untried), self.allowed.bit_length()
-        residuals = torch.tensor([self.ledger.residuals[one] for one in known]).float()
-        promise = self.guide.promise(
-            to_rows(known, width), residuals, to_rows(candidates, width), self.gap[known[0]]
-        )
-        return [candidates[i] for i in promise.topk(min(n, len(candidates))).indices.tolist()]
+    @cached_property
+    def _surrogate(self) -> Surrogate:
+        """Its first estimates are what each feature does alone."""
+        objective = self.cache.objective
+        goal = objective.goal
+        alone = goal.span.new_tensor([self.cache.values[one] for one in self.features])
+        prior = alone.new_zeros(*objective.allowed.shape, alone.shape[1])
+        prior[objective.allowed] = alone - goal.values(goal.of_empty_set())[0]
+        return Surrogate(objective, [self.cache], prior)

@@ -1,33 +1,147 @@
-"""One example's cache of evaluated sets, and the loop that fills many caches together."""
+"""What a search has learned of one example's sets, and the passes that fill many such caches."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import compress, islice
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.game import Game
-from captum_suffnec.core.goals import Goal
-from captum_suffnec.solvers.base import Advance
+from captum_suffnec.core.objective import Objective
+from captum_suffnec.core.sides import weighted_sides
+from captum_suffnec.solvers.base import Advance, silently
 
 T = TypeVar("T")
-# A search yields the sets that it needs, and resumes once its ledger has them.
+# A search yields the sets that it needs, and resumes once its cache has them.
 # A set is an int whose bit i stands for feature i.
 Steps = Generator[list[int], None, T]
 _VALUES_PER_CALL = 2**22
 
 
-class Ledger:
-    """Each known set's residual per side: signed where the gap is |a - b|, else the gap."""
+class Cache:
+    """The objective's answers for the sets that one example has tried.
 
-    def __init__(self) -> None:
-        self.residuals: dict[int, list[float]] = {}
+    Attributes:
+        gaps: Of each known set, the empty one included.
+        values: Each tried set's ``Goal.values``, for the surrogate.
+        passing: The sets within the tolerance.
+    """
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+        self.gaps = {0: float(objective.goal.scale)}
+        self.values: dict[int, list[float]] = {}
+        self.passing: set[int] = set()
+        self._leaders = {0: 0}  # the set of least gap at each size
 
     def require(self, sets: Iterable[int]) -> Steps[None]:
-        missing = [one for one in dict.fromkeys(sets) if one not in self.residuals]
-        if missing:
+        if missing := [one for one in dict.fromkeys(sets) if one not in self.gaps]:
             yield missing
+
+    def record(
+        self,
+        sets: Sequence[int],
+        gaps: Iterable[float],
+        passes: Iterable[bool],
+        values: Iterable[list[float]],
+    ) -> None:
+        self.values.update(zip(sets, values, strict=True))
+        self.passing.update(compress(sets, passes))
+        for one, gap in zip(sets, gaps, strict=True):
+            self.gaps[one] = gap
+            if gap < self.gaps[self._leaders.setdefault(size := one.bit_count(), one)]:
+                self._leaders[size] = one
+
+    def choose(self, sets: Sequence[int]) -> int:
+        """The one of these known sets that the objective prefers."""
+        gaps = self.objective.tolerance.new_tensor([[self.gaps[one] for one in sets]])
+        return sets[int(self.objective.best(self.rows(sets).unsqueeze(0), gaps))]
+
+    def best(self, most: int) -> int:
+        """The best known set of at most ``most`` features."""
+        return self.choose([one for size, one in self._leaders.items() if size <= most])
+
+    def rows(self, sets: Sequence[int]) -> Tensor:
+        return to_rows(sets, self.objective.allowed)
+
+    def prune(
+        self, chosen: int, suspects: int, will_do: Callable[[int], bool], most: float = np.inf
+    ) -> Steps[int]:
+        """Drop ever smaller runs of the suspects, weakest first, while what is left will do.
+
+        Gives up once the runs that must stay are too many to fit ``most`` features.
+        """
+        yield from self.require([chosen])
+        run = (chosen & suspects).bit_count()
+        while True:
+            run, before = max(1, run // 2), chosen
+            order = sorted(members(chosen & suspects), key=lambda one: -self.gaps.get(one, 0.0))
+            for start in range(0, len(order), run):
+                smaller = chosen - sum(order[start : start + run])
+                yield from self.require([smaller])
+                if will_do(smaller):
+                    chosen = smaller
+            if (run == 1 and chosen == before) or chosen.bit_count() > 2 * most * run:
+                return chosen
+
+    def without_idle(self, chosen: int, suspects: int) -> Steps[int]:
+        """Drop the suspects that the set does as well without."""
+        return self.prune(chosen, suspects, lambda one: self.choose([chosen, one]) == one)
+
+
+class Caches:
+    """A cache for each example and objective of a sweep, which all share the model's passes."""
+
+    def __init__(self, *objectives: Objective) -> None:
+        self._objectives = [replace(one, start=None) for one in objectives]
+        self._sides = weighted_sides(*(one.goal.alpha for one in objectives))
+        self.of = [[Cache(one[i : i + 1]) for i in range(len(one))] for one in self._objectives]
+
+    def run(self, searches: Mapping[int, Steps[T]], advance: Advance = silently) -> dict[int, T]:
+        """Run a search for each of some places, and answer each round in shared batches."""
+        results: dict[int, T] = {}
+        while searches:
+            wanted = {}
+            for place, search in searches.items():
+                try:
+                    wanted[place] = next(search)
+                except StopIteration as end:
+                    results[place] = end.value
+                    advance(1)
+            self.fill(wanted)
+            searches = {place: searches[place] for place in wanted}
+        return results
+
+    def fill(self, wanted: Mapping[int, Sequence[int]]) -> None:
+        """Evaluate new sets, given by their example's place."""
+        first = self._objectives[0]
+        sets = [one for own in wanted.values() for one in own]
+        places = [place for place, own in wanted.items() for _ in own]
+        step = max(1, _VALUES_PER_CALL // (first.allowed.shape[1] + first.game.prediction.shape[1]))
+        answers: list[tuple[list, list, list]] = [([], [], []) for _ in self._objectives]
+        for start in range(0, len(sets), step):
+            rows = to_rows(sets[start : start + step], first.allowed).unsqueeze(1)
+            at = first.max_size.new_tensor(places[start : start + step])
+            parts = [objective[at] for objective in self._objectives]
+            predictions = parts[0].goal.predict(rows, self._sides)
+            for part, columns in zip(parts, answers, strict=True):
+                for column, answer in zip(columns, _judge(part, rows, predictions), strict=True):
+                    column += answer[:, 0].tolist()
+        for caches, columns in zip(self.of, answers, strict=True):
+            gaps, passes, values = map(iter, columns)
+            for place, own in wanted.items():
+                n = len(own)
+                caches[place].record(own, islice(gaps, n), [*islice(passes, n)], islice(values, n))
+
+
+def _judge(objective: Objective, sets: Tensor, predictions: Tensor) -> tuple[Tensor, ...]:
+    sides = objective.goal.sides
+    if predictions.shape[2] > len(sides):  # another alpha needed the other side
+        predictions = predictions[:, :, list(sides)]
+    gaps = objective.gaps_of(sets, predictions)
+    return gaps, objective.within(gaps), objective.goal.values(predictions)
 
 
 def members(chosen: int) -> list[int]:
@@ -39,49 +153,15 @@ def members(chosen: int) -> list[int]:
     return found
 
 
-def to_rows(sets: Sequence[int], width: int) -> Tensor:
+def to_rows(sets: Sequence[int], like: Tensor) -> Tensor:
+    """``(len(sets), F)`` bool rows, as wide as ``like`` and on its device."""
+    width = like.shape[-1]
     n_bytes = (width + 7) // 8
     packed = np.frombuffer(b"".join([one.to_bytes(n_bytes, "little") for one in sets]), np.uint8)
     bits = np.unpackbits(packed.reshape(-1, n_bytes), axis=1, count=width, bitorder="little")
-    return torch.from_numpy(bits.view(bool))
+    return torch.from_numpy(bits.view(bool)).to(like.device)
 
 
 def from_rows(rows: Tensor) -> list[int]:
     packed = np.packbits(rows.cpu().numpy(), axis=1, bitorder="little")
     return [int.from_bytes(row.tobytes(), "little") for row in packed]
-
-
-def run_together(
-    game: Game,
-    searches: list[tuple[int, Ledger, Steps[None]]],
-    sides: tuple[int, ...],
-    advance: Advance,
-) -> None:
-    """Advance all ``(example, ledger, steps)``, answering each round in shared batches."""
-    while searches:
-        asked = [(search, next(search[2], None)) for search in searches]
-        waiting = [(search, sets) for search, sets in asked if sets is not None]
-        advance(len(searches) - len(waiting))
-        searches = [search for search, _ in waiting]
-        all_sets = [one for _, sets in waiting for one in sets]
-        owners = [search[0] for search, sets in waiting for _ in sets]
-        answers = iter(_residuals(game, all_sets, owners, sides))
-        for (_, ledger, _), sets in waiting:
-            ledger.residuals.update(zip(sets, answers, strict=False))
-
-
-def _residuals(
-    game: Game, sets: list[int], owners: list[int], sides: tuple[int, ...]
-) -> list[list[float]]:
-    step = max(1, _VALUES_PER_CALL // (game.features.count + game.prediction.shape[1]))
-    found = []
-    for start in range(0, len(sets), step):
-        examples = torch.tensor(owners[start : start + step], device=game.everyone.device)
-        rows = to_rows(sets[start : start + step], game.features.count).to(examples.device)
-        goal = Goal(game, examples, 0.5 if len(sides) == 2 else 1.0 - sides[0])
-        values = goal.predict(rows.unsqueeze(1))
-        if goal.is_signed:
-            found += (values - goal.of_full_set())[:, 0, :, 0].tolist()
-        else:
-            found += goal.side_gaps(values)[:, 0].tolist()
-    return found

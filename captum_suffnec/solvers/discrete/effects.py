@@ -1,4 +1,4 @@
-"""Each side of a set as one number, and what a single feature does to that number."""
+"""What a single feature does to each side of a set."""
 
 from dataclasses import replace
 
@@ -13,50 +13,43 @@ _PATH_POINTS = 8
 # The slope at a whole token says little about its removal. Halfway there it says much, as long
 # as most other tokens are whole, so they take turns.
 _TURNS, _HALFWAY, _SLOPE_TRUST = 8, 0.45, 0.2
-_LOG_ODDS_WEIGHT = 0.1  # keeps a search moving where a probability has saturated
 
 
 class Effects:
-    """Values are log-odds for a probability, a scalar output as it is, and otherwise the gap.
+    """First estimates of what each feature adds to ``Goal.values``, by gradients or by flips.
 
-    Tensors have the task's examples first, and the sides last.
+    Tensors have the examples first, and the sides last.
     """
 
     def __init__(self, objective: Objective, path: FastPath | None) -> None:
         self.objective, self.goal = objective, objective.goal
         self._path, self._has_gradients = path or FastPath(), path is not None
-        self._fast = objective.on(replace(objective.game, path=self._path)).goal
+        game = objective.game
+        self.fast = objective.on(
+            game if self._path == game.path else replace(game, path=self._path)
+        )
         self._odds, self.span = self.goal.is_signed and self.goal.in_log_odds, self.goal.span
 
-    def measure(self, sets: Tensor, places: Tensor, exact: bool = False) -> Tensor:
+    def _measure(self, sets: Tensor, places: Tensor) -> Tensor:
         """The values of ``(n, F)`` sets, which belong to the examples at ``places``."""
-        goal = (self.goal if exact else self._fast)[places]
+        goal = self.fast.goal[places]
         return goal.values(goal.predict(sets.unsqueeze(1))).squeeze(1)
-
-    def gaps(self, values: Tensor) -> Tensor:
-        """Unified gaps of ``(E, M, sides)`` values, as shares of rho(f(x), f_empty)."""
-        return self.goal.gaps_at(values) / self.goal.scale
-
-    def costs(self, values: Tensor) -> Tensor:
-        """Gaps that tell saturated probabilities apart."""
-        if not self._odds:
-            return self.gaps(values)
-        far = self.goal.weigh(((values - self.goal.aims) / self.span).abs())
-        return self.gaps(values) + _LOG_ODDS_WEIGHT * far
 
     def merit(self, effects: Tensor) -> Tensor:
         """``(E, F)``: how far each feature takes both sides towards their goals."""
         return self.goal.weigh(effects / self.span)
 
-    def overall(self, allowed: Tensor) -> Tensor:
+    def overall(self) -> Tensor:
         """``(E, F, sides)`` effects where no set is known yet."""
+        allowed = self.objective.allowed
         if not self._has_gradients:
             return self._flips(torch.zeros_like(allowed), allowed)
         points = (torch.arange(_PATH_POINTS, device=allowed.device) + 0.5) / _PATH_POINTS
         return self._slopes(points.view(1, -1, 1) * allowed.unsqueeze(1)).mean(1)
 
-    def near(self, sets: Tensor, allowed: Tensor) -> Tensor:
+    def near(self, sets: Tensor) -> Tensor:
         """``(E, F, sides)`` effects of having each feature in these sets, rather than not."""
+        allowed = self.objective.allowed
         if not self._has_gradients:
             return self._flips(sets, allowed)
         turn = torch.arange(_TURNS, device=sets.device).view(1, -1, 1)
@@ -67,9 +60,9 @@ class Effects:
     def _flips(self, sets: Tensor, allowed: Tensor) -> Tensor:
         places, features = allowed.nonzero().unbind(1)
         flipped = features.unsqueeze(1) == torch.arange(sets.shape[1], device=sets.device)
-        before = self.measure(sets, torch.arange(len(sets), device=sets.device))
+        before = self._measure(sets, torch.arange(len(sets), device=sets.device))
         effects = before.new_zeros(*sets.shape, before.shape[1])
-        effects[places, features] = self.measure(sets[places] ^ flipped, places) - before[places]
+        effects[places, features] = self._measure(sets[places] ^ flipped, places) - before[places]
         return effects.where(~sets.unsqueeze(2), -effects)
 
     def _slopes(self, sets: Tensor) -> Tensor:

@@ -1,17 +1,28 @@
 """A Bayesian linear model of the sets around one set, and the moves that it suggests."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from captum_suffnec.core.objective import Objective
+from captum_suffnec.solvers.discrete.cache import Cache, from_rows, to_rows
+from captum_suffnec.solvers.gradient.descent import LogisticNoise
+
+T = TypeVar("T")
 # Prior variances, in units of the first estimates' mean square.
 _ANY_FEATURE, _PAIRS, _NOISE = 4.0, 0.1, 0.02
 _JITTER = 1e-4
 _MEMORY = 320  # sets; a fit takes time cubic in their number
 _DROPS = 8  # the features of a set that a swap may choose from
+# Each walk's factor on logistic noise. The last ones are spares, for when others end on known sets.
+_BOLDNESS = (0.0, 0.4, 0.55, 0.65, 0.75, 0.9, 1.1, 1.3, 1.6, 2.0)
+_MOST_SWAPS, _SWAPS_PER_FEATURE = 3, 0.08
+_LEAST_SPREAD = 0.1  # of a feature's effect, relative to an even share of the whole
+_TURNS = 1024  # after which the noise repeats
 
 
 class Belief(NamedTuple):
@@ -21,6 +32,91 @@ class Belief(NamedTuple):
     spread: Tensor
 
 
+class Surrogate:
+    """Learns from a group's caches, beginning with ``(E, F, sides)`` first estimates."""
+
+    def __init__(self, objective: Objective, caches: Sequence[Cache], prior: Tensor) -> None:
+        self._objective, self._caches, self._prior, self._turn = objective, caches, prior, 0
+        generator, shape = objective.game.generator("solver"), (_TURNS, len(_BOLDNESS))
+        self._chances = torch.rand(shape, generator=generator).to(prior)
+        self._noise = LogisticNoise((*shape, prior[0].numel()), generator, prior)
+
+    def effects(self, budget: Tensor) -> Tensor:
+        """``(E, F, sides)``: the likeliest effects near the best sets within ``(E,)`` budgets."""
+        return self._belief(*anchors(self._objective, self._caches, budget)).mean
+
+    def suggest(self, budget: Tensor, n: int, skip: int = 0) -> list[list[int]]:
+        """Up to ``n`` untried sets for each example, within its budget.
+
+        They are walks on effects drawn from the belief, which is Thompson sampling. They leave
+        from its best set but ``skip``.
+        """
+        goal, allowed, turn = self._objective.goal, self._objective.allowed, self._turn
+        self._turn, budget = (turn + 1) % _TURNS, budget.to(allowed.device)
+        sets, values = anchors(self._objective, self._caches, budget, skip)
+        mean, spread = self._belief(sets, values)
+        noise = self._noise.at(budget.new_tensor([turn])).view(1, -1, *mean.shape[1:])
+        noise = noise * mean.new_tensor(_BOLDNESS).view(-1, 1, 1)
+        drawn = mean.unsqueeze(1) + spread.unsqueeze(1) * noise
+        most = (_SWAPS_PER_FEATURE * budget.unsqueeze(1)).clamp_min(_MOST_SWAPS)
+        swaps = (self._chances[turn] * most).long() + 1
+
+        def costs(guessed: Tensor) -> Tensor:
+            return goal.gaps_at(guessed) + goal.saturation_at(guessed)
+
+        walks = walk(sets, values, drawn, allowed, budget, swaps, costs)
+        return [
+            [one for one in dict.fromkeys(from_rows(own)) if one not in cache.gaps][:n]
+            for cache, own in zip(self._caches, walks, strict=True)
+        ]
+
+    def _belief(self, sets: Tensor, values: Tensor) -> Belief:
+        allowed, centres = self._objective.allowed, from_rows(sets)
+        nearest = [
+            sorted(cache.values, key=lambda one: (one ^ centre).bit_count())[:_MEMORY]
+            for cache, centre in zip(self._caches, centres, strict=True)
+        ]
+        known, seen = _table(self._objective, self._caches, _even(nearest))
+        moves = known.to(values) - sets.unsqueeze(1).to(values)
+        floor = _LEAST_SPREAD * self._objective.goal.span / allowed.sum(1).view(-1, 1, 1)
+        return believe(self._prior, floor, allowed, moves, seen - values.unsqueeze(1))
+
+
+def anchors(
+    objective: Objective, caches: Sequence[Cache], budget: Tensor, skip: int = 0
+) -> tuple[Tensor, Tensor]:
+    """The tried sets to go on from, and their values. One over its budget pays for the excess."""
+
+    def leaders(cache: Cache, most: int) -> list[tuple[float, int]]:
+        gaps, scale = cache.gaps, cache.gaps[0]
+        costs = ((gaps[s] + scale * max(0, 1 - most / s.bit_count()), s) for s in cache.values)
+        return sorted(costs)[:_MEMORY]
+
+    leading = _even(list(map(leaders, caches, budget.tolist())))
+    sets, values = _table(objective, caches, [[one for _, one in own] for own in leading])
+    costs = values.new_tensor([[cost for cost, _ in own] for own in leading])
+    order = (costs + objective.goal.saturation_at(values)).argsort(dim=1, stable=True)
+    at = torch.arange(len(sets)).to(order), order[:, skip % order.shape[1]]
+    return sets[at], values[at]
+
+
+def _even(lists: list[list[T]]) -> list[list[T]]:
+    """Pad each list with its first item."""
+    longest = max(map(len, lists))
+    return [own + own[:1] * (longest - len(own)) for own in lists]
+
+
+def _table(
+    objective: Objective, caches: Sequence[Cache], sets: list[list[int]]
+) -> tuple[Tensor, Tensor]:
+    """``(E, N, F)`` tried sets, and their ``(E, N, sides)`` values."""
+    rows = to_rows([one for own in sets for one in own], objective.allowed)
+    values = [cache.values[one] for cache, own in zip(caches, sets, strict=True) for one in own]
+    shape = (len(sets), -1)
+    table = torch.from_numpy(np.array(values)).to(objective.tolerance)
+    return rows.unflatten(0, shape), table.unflatten(0, shape)
+
+
 def believe(
     prior: Tensor, floor: Tensor, allowed: Tensor, moves: Tensor, changes: Tensor
 ) -> Belief:
@@ -28,9 +124,6 @@ def believe(
 
     ``floor`` is the least spread to assume, where the estimates are all nil.
     """
-    if moves.shape[1] > _MEMORY:
-        nearest = moves.abs().sum(2, keepdim=True).argsort(dim=1, stable=True)[:, :_MEMORY]
-        moves, changes = moves.take_along_dim(nearest, 1), changes.take_along_dim(nearest, 1)
     share = (allowed / allowed.sum(1, keepdim=True)).unsqueeze(1).to(prior)
 
     def average(values: Tensor) -> Tensor:

@@ -79,10 +79,10 @@ class Swap(Solver):
     def _run(self, effects: Effects, advance: Advance) -> Solution:
         objective = effects.objective
         rounds = self.rounds * 3 // 2 if objective.minimises_size else self.rounds
-        search = (Smallest if objective.minimises_size else LeastGap)(effects, rounds)
-        for turn in range(rounds):
+        search = (Smallest if objective.minimises_size else LeastGap)(effects)
+        for _ in range(rounds):
             if search.going.any():
-                search.play(turn)
+                search.play()
             advance(len(objective) / rounds)
         found = search.result()
         if objective.start is None:
