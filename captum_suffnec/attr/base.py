@@ -17,6 +17,7 @@ from captum_suffnec.core.checks import read_robust
 from captum_suffnec.core.constraints import read_constraint
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
+from captum_suffnec.core.model.decision import ClassNames
 from captum_suffnec.core.model.readout import Activation, check_activation
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.selection import feature_scores
@@ -96,6 +97,7 @@ class SetAttribution(Attribution, ABC):
         robust: bool | None = None,
         show_progress: bool = False,
         feature_names: Sequence[str] | None = None,
+        class_names: ClassNames | None = None,
         **problem: Any,
     ) -> Iterator[Call]:
         constraint, chosen = read_constraint(size, atol, rtol), read_solver(solver)
@@ -104,7 +106,7 @@ class SetAttribution(Attribution, ABC):
         problem |= {"feature_names": feature_names, **self._model_options}
         with open_game(self.forward_func, inputs, **problem) as game:
             scores = None if start is None else feature_scores(game, start, False, "start")
-            names = read_names(game, feature_names)
+            names = read_names(game, feature_names, class_names)
             yield Call(
                 game,
                 constraint,

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from torch import Tensor
 
-from captum_suffnec.attr.results import to_explanation
+from captum_suffnec.attr.results import Names, to_explanation
 from captum_suffnec.core.checks import Check, make_checks
 from captum_suffnec.core.constraints import Constraint
 from captum_suffnec.core.explanation import Explanation
@@ -26,7 +26,7 @@ class Call:
     robust: bool
     progress: str | None
     as_tuple: bool
-    names: list[str] | None
+    names: Names
 
     @cached_property
     def checks(self) -> tuple[Check, ...]:

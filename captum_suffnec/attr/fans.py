@@ -100,14 +100,14 @@ class FANSAttribution(SetAttribution):
         problem: dict[str, Any] = {**options, **self._model_options}
         size, solver = problem.pop("size", None), problem.pop("solver", "auto")
         progress = "FANS" if problem.pop("show_progress", False) else None
-        feature_names = problem.get("feature_names")
+        given_names = problem.get("feature_names"), problem.pop("class_names", None)
         constraint, chosen = Size(DEFAULT_SIZE if size is None else size), read_solver(solver)
         chosen = _GUMBEL if solver == "gumbel" else chosen
         pool, problem = split_pool_options(problem)
         problem |= {"baselines": baselines, "target": target, "feature_mask": feature_mask}
         problem["additional_forward_args"] = additional_forward_args
         with open_game(self.forward_func, inputs, **problem) as game:
-            names, test = read_names(game, feature_names), DualStageTest(game, **pool)
+            names, test = read_names(game, *given_names), DualStageTest(game, **pool)
             scores = ScoreGame.of(test)
             objective = make_objective(scores, constraint, 1.0, game.features.available)
             searched = game.everyone[~scores.trivial & (objective.max_size > 0)]

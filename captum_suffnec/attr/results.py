@@ -1,6 +1,7 @@
 """Turning a solver's outcome into the user's ``Explanation``."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,13 +10,28 @@ from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.checks import all_pass, checkable
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.game import Game
+from captum_suffnec.core.model.decision import ClassNames, read_class_names
 from captum_suffnec.core.ranking import to_attributions
 from captum_suffnec.core.sides import KEPT, REMOVED
 from captum_suffnec.solvers.base import Solution
 from captum_suffnec.solvers.pipeline import Outcome
 
+_MOST_STORED_CLASSES = 32
 
-def read_names(game: Game, given: Sequence[str] | None) -> list[str] | None:
+
+class Names(NamedTuple):
+    """What the features and the classes are called, where known."""
+
+    features: list[str] | None
+    classes: dict[int, str] | None
+
+
+def read_names(game: Game, features: Sequence[str] | None, classes: ClassNames | None) -> Names:
+    class_names = read_class_names(game.decision, game.profile.modules, classes)
+    return Names(_feature_names(game, features), class_names)
+
+
+def _feature_names(game: Game, given: Sequence[str] | None) -> list[str] | None:
     """Return the user's feature names, or else the columns of the reference's DataFrame."""
     count = game.features.count
     if given is None:
@@ -30,9 +46,7 @@ def read_names(game: Game, given: Sequence[str] | None) -> list[str] | None:
     return names
 
 
-def to_explanation(
-    game: Game, outcome: Outcome, as_tuple: bool, names: list[str] | None
-) -> Explanation:
+def to_explanation(game: Game, outcome: Outcome, as_tuple: bool, names: Names) -> Explanation:
     solution, measured = outcome.solution, outcome.measured
     available = game.features.available
 
@@ -69,9 +83,24 @@ def to_explanation(
         n_evaluations=game.model.counts.clone(),
         solver=outcome.solver,
         status=outcome.status,
-        feature_names=names,
-        selected_names=None if names is None else _selected(solution, names),
+        feature_names=names.features,
+        selected_names=None if names.features is None else _selected(solution, names.features),
+        **_decisions(game, measured.decisions, names.classes),
     )
+
+
+def _decisions(game: Game, sides: Tensor | None, names: dict[int, str] | None) -> dict[str, Any]:
+    if game.decision is None or sides is None:
+        return {}
+    classes = {
+        "decision": game.decision.classes.clone(),
+        "kept_decision": sides[:, KEPT].contiguous(),
+        "removed_decision": sides[:, REMOVED].contiguous(),
+    }
+    if names is not None and len(names) > _MOST_STORED_CLASSES:
+        needed = set(torch.cat(list(classes.values())).tolist())
+        names = {index: name for index, name in names.items() if index in needed}
+    return {**classes, "class_names": names}
 
 
 def _selected(solution: Solution, names: list[str]) -> list[list[str]]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from torch import Tensor
 
 from captum_suffnec.core.arguments import TensorOrTuple
+from captum_suffnec.core.model.decision import format_class_names
 from captum_suffnec.core.storage import Format, load_fields, save_fields
 
 _FORMAT = Format(2, "Explanation.save")
@@ -43,6 +44,10 @@ class Explanation:
         baseline_prediction: f_empty, the prediction with every feature removed.
         kept_prediction: The prediction with only the set kept.
         removed_prediction: The prediction with the set removed.
+        decision: The ``(B,)`` class of the largest output, or for one logit under a sigmoid, 1
+            where it is above 0.5. None for other models.
+        kept_decision: The same with only the set kept; the commonest, under a sampled reference.
+        removed_decision: The same with the set removed.
         tolerance: The gap that had to be met, or None if ``size`` was given.
         alpha: The weight of sufficiency in the objective.
         n_evaluations: Rows given to the model. The first example also carries the few
@@ -51,6 +56,8 @@ class Explanation:
         status: ``"optimal"``, ``"found"``, ``"unmet"`` or ``"trivial"``.
         feature_names: The names of all features, if known.
         selected_names: The names in each example's set, highest ranked first, if known.
+        class_names: The name of each class index, if known. Of over 32 classes, only those that
+            the decisions hold.
     """
 
     attributions: TensorOrTuple
@@ -68,6 +75,9 @@ class Explanation:
     baseline_prediction: Tensor
     kept_prediction: Tensor
     removed_prediction: Tensor
+    decision: Tensor | None = None
+    kept_decision: Tensor | None = None
+    removed_decision: Tensor | None = None
     tolerance: Tensor | None
     alpha: float
     n_evaluations: Tensor
@@ -75,6 +85,7 @@ class Explanation:
     status: list[str]
     feature_names: list[str] | None = None
     selected_names: list[list[str]] | None = None
+    class_names: dict[int, str] | None = None
 
     @property
     def unified_gap(self) -> Tensor:
@@ -109,6 +120,8 @@ class Explanation:
         known: list[type[Explanation]] = [Explanation, *Explanation.__subclasses__()]
         classes = {cls.__name__: cls for cls in known}
         kind, values = load_fields(Path(path), _FORMAT, classes)
+        if values.get("class_names") is not None:  # JSON's keys are strings
+            values["class_names"] = format_class_names(values["class_names"])
         unchecked = {"checks": {}, "robust": values["size"] < 0}  # format 1 had no checks
         return classes[kind](**unchecked | values)
 

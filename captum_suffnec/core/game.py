@@ -14,6 +14,7 @@ from captum_suffnec.core.arguments import Tensors
 from captum_suffnec.core.distance import Distance, check_distances
 from captum_suffnec.core.features import Features
 from captum_suffnec.core.model.calling import Model
+from captum_suffnec.core.model.decision import Decision
 from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.model.finite import check_finite
 from captum_suffnec.core.model.inspection import Profile
@@ -63,6 +64,7 @@ class Game:
     stage: Stage = "report"
     path: FastPath = _PLAIN  # of hard passes
     view: View | None = None  # in which the model sees every row
+    decision: Decision | None = None  # on the inputs, if the model classifies
 
     # Draws that one gradient step averages, and model rows that one set costs per draw.
     draws_per_step: ClassVar[int] = 8

@@ -1,7 +1,7 @@
 """The reported gaps of one hard set per example, with their standard errors."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch import Tensor
 from captum_suffnec.core.distance import check_distances
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.goals import Goal
+from captum_suffnec.core.model.decision import DecidingReadout, commonest
 from captum_suffnec.core.sides import BOTH, REMOVED, Sides, side_masks
 
 
@@ -19,12 +20,13 @@ class Measurement:
     gaps: Tensor
     stderr: Tensor
     predictions: Tensor
+    decisions: Tensor | None  # (E, sides), if asked for and the model classifies
 
 
-def measure(goal: Goal, sets: Tensor, sides: Sides = BOTH) -> Measurement:
+def measure(goal: Goal, sets: Tensor, sides: Sides = BOTH, decide: bool = False) -> Measurement:
     """Measure ``(E, features)`` sets on the user's model as it is."""
     game, examples, ends = goal.game, goal.examples, goal.of_full_set(sides)
-    samples = game.samples(side_masks(sets.unsqueeze(1), sides), examples).unsqueeze(1)
+    samples, decisions = _samples(game, side_masks(sets.unsqueeze(1), sides), examples, decide)
     # The full set meets both goals by definition; another batch shape must not blur that.
     full = (sets | ~game.removable[examples]).all(1).view(-1, 1, 1, 1)
     predictions = torch.where(full, ends, samples.mean(3))
@@ -38,7 +40,25 @@ def measure(goal: Goal, sets: Tensor, sides: Sides = BOTH) -> Measurement:
         unanimous = (samples == samples[:, :, :, :1]).flatten(3).all(3) & ~full[..., 0]
         if unanimous.any():  # only then is f_empty worth its passes
             stderr = stderr.maximum(_unseen_draw(goal) * unanimous)
-    return Measurement(gaps[:, 0], stderr[:, 0], predictions[:, 0])
+    return Measurement(gaps[:, 0], stderr[:, 0], predictions[:, 0], decisions)
+
+
+def _samples(
+    game: Game, keep: Tensor, examples: Tensor, decide: bool
+) -> tuple[Tensor, Tensor | None]:
+    """``(E, 1, sides, draws, K)`` predictions, and each side's commonest decision."""
+    if not decide or game.decision is None:
+        return game.samples(keep, examples).unsqueeze(1), None
+    samples, classes = decided_samples(game, keep, examples)
+    return samples.unsqueeze(1), commonest(classes)
+
+
+def decided_samples(game: Game, keep: Tensor, examples: Tensor) -> tuple[Tensor, Tensor]:
+    """A classifier's ``(E, M, draws, K)`` predictions and their classes, from the same passes."""
+    deciding = replace(game, readout=DecidingReadout(game.readout))
+    vars(deciding)["draws"] = game.draws
+    both = deciding.samples(keep, examples)
+    return both[..., :-1].to(game.prediction.dtype).contiguous(), both[..., -1].long()
 
 
 def scale_stderr(game: Game) -> Tensor:

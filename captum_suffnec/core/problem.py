@@ -16,6 +16,7 @@ from captum_suffnec.core.features import Features, format_dims, format_whole_num
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.model.agreement import Settled, settle
 from captum_suffnec.core.model.calling import Model, borrowed, outside_autocast
+from captum_suffnec.core.model.decision import Decision, decide, join_decisions
 from captum_suffnec.core.model.extras import format_extra_args
 from captum_suffnec.core.model.finite import check_finite
 from captum_suffnec.core.model.layer import from_layer, hookable, layer_output
@@ -23,6 +24,8 @@ from captum_suffnec.core.model.probabilities import check_logits
 from captum_suffnec.core.model.readout import Activation, Readout
 from captum_suffnec.core.removal import Removal, format_fills
 from captum_suffnec.validation import check_count
+
+_Reading = tuple[Tensor, Decision | None]
 
 
 @contextmanager
@@ -83,12 +86,13 @@ def open_game(
         else:
             removals = (Removal(tensors[0], removed, held[0]),)
         readout.check(settled.pair)
-        prediction = _predict(model, readout, tensors, settled.plain)
+        prediction, decision = _predict(model, readout, tensors, settled.plain)
         shape = tuple(prediction.shape[1:]) if prediction[0].numel() > 1 else ()
         rho, flat = Distance(distance, shape), prediction.reshape(len(counts), -1)
         game = Game(
             model, readout, rho, features, removals, settled.profile, flat, n_samples, int(seed)
         )
+        game = replace(game, decision=decision)
         # A distance of the user's own may compare whole distributions.
         classifies = activation == "softmax" and target is None and distance is None
         yield _on_predicted_class(game) if classifies else game
@@ -171,14 +175,18 @@ def _at_layer(
     return from_layer(model, layer, inputs, hidden), settled, (hidden,), baseline
 
 
-def _predict(model: Model, readout: Readout, inputs: Tensors, plain: Tensor | None) -> Tensor:
-    """f(x), from the plain call if there was one."""
+def _predict(model: Model, readout: Readout, inputs: Tensors, plain: Tensor | None) -> _Reading:
+    """f(x) and the decision, from the plain call if there was one."""
     everyone = torch.arange(len(inputs[0]), device=inputs[0].device)
 
-    def run(chunk: Tensor) -> Tensor:
-        return readout(model(tuple(x[chunk] for x in inputs), chunk), chunk).clone()
+    def read(output: Tensor, chunk: Tensor) -> _Reading:
+        decision = decide(output, readout)
+        return readout(output, chunk).clone(), decision
 
-    parts = model.in_passes(run, everyone) if plain is None else [readout(plain, everyone)]
-    prediction = torch.cat(parts)
+    def run(chunk: Tensor) -> _Reading:
+        return read(model(tuple(x[chunk] for x in inputs), chunk), chunk)
+
+    parts = model.in_passes(run, everyone) if plain is None else [read(plain, everyone)]
+    prediction = torch.cat([values for values, _ in parts])
     check_finite(prediction, everyone, "as it was given; check the inputs")
-    return prediction
+    return prediction, join_decisions([decision for _, decision in parts])

@@ -12,6 +12,7 @@ from torch import nn
 
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.distance import DistanceFunction
+from captum_suffnec.core.model.decision import ClassNames
 from captum_suffnec.core.model.readout import Activation
 from captum_suffnec.references import Reference
 from captum_suffnec.solvers import Solver
@@ -181,6 +182,13 @@ class SearchKeywords(ProgressKeywords, total=False):
     feature_names: Annotated[
         Sequence[str] | None,
         Keyword("One name per feature, for the printed result. Named columns are matched to them."),
+    ]
+    class_names: Annotated[
+        ClassNames | None,
+        Keyword(
+            "One name per class, or a dict from index to name, for plots. Default: the "
+            "``id2label`` of a Hugging Face model's config."
+        ),
     ]
 
 

@@ -131,7 +131,7 @@ def report(
 
 def _measure(objective: Objective, solution: Solution) -> tuple[Measurement, dict[str, Tensor]]:
     goal, sets = objective.goal, solution.sets
-    return measure(goal, sets), measure_checks(objective.checks, goal, sets)
+    return measure(goal, sets, decide=True), measure_checks(objective.checks, goal, sets)
 
 
 @contextmanager

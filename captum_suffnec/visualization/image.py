@@ -6,13 +6,25 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.explanation import Explanation
+from captum_suffnec.core.explanation import Explanation, percent
+from captum_suffnec.core.model.decision import ClassNames
 from captum_suffnec.interface.signatures import public
-from captum_suffnec.visualization.figures import ACCENT, new_figure, one_example, outcome_labels
+from captum_suffnec.visualization.figures import (
+    ACCENT,
+    decided_names,
+    fitted,
+    new_figure,
+    one_example,
+    outcome_labels,
+    robustness,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from matplotlib.gridspec import GridSpec
+
+_PANEL, _TITLE, _GAP = 2.85, 0.85, 0.11  # inches
 
 
 @public()
@@ -23,13 +35,17 @@ def plot_image(
     *,
     mean: Sequence[float] | float | None = None,
     std: Sequence[float] | float | None = None,
+    class_names: ClassNames | None = None,
 ) -> "Figure":
     """Plot the set, the input with only it kept and with it removed, and each prediction.
+
+    The titles say whether the set is robust, and which class a classifier picks for each picture.
 
     Args:
         explanation: A result of ``explain``, or several by name, one row each.
         inputs: The explained ``(B, C, H, W)``, ``(B, H, W, C)`` or ``(B, H, W)`` batch.
         index: The example to show.
+        class_names: One name per class, or a dict from index to name. Default: the explanation's.
 
     Returns:
         A figure with three panels for each explanation.
@@ -43,18 +59,39 @@ def plot_image(
     """
     rows = explanation if isinstance(explanation, Mapping) else {"set": explanation}
     panels = {name: _panels(one, inputs, index, mean, std) for name, one in rows.items()}
-    figure = new_figure(9, 3.45 * len(rows))
-    for axes, (name, one) in zip(
-        figure.subplots(len(rows), 3, squeeze=False), rows.items(), strict=True
-    ):
-        pictures, outline = panels[name]
-        size = "trivial" if one.status[index] == "trivial" else f"{one.fraction[index]:.1%}"
-        headings = (f"{name}: {size}", "only the set kept", "the set removed")
-        labels = outcome_labels(one, index)
-        for axis, picture, heading, label in zip(axes, pictures, headings, labels, strict=True):
-            draw_picture(axis, picture, f"{heading}\n{label}")
+    titles = {name: _titles(str(name), one, index, class_names) for name, one in rows.items()}
+    figure, grid = picture_grid(len(rows), 3, _PANEL, channels_last(inputs[index]), _TITLE)
+    for row, (name, (pictures, outline)) in enumerate(panels.items()):
+        axes = [figure.add_subplot(grid[row, column]) for column in range(3)]
+        for axis, picture, title in zip(axes, pictures, titles[name], strict=True):
+            draw_picture(axis, picture, title)
         draw_outline(axes[0], outline)
     return figure
+
+
+def _titles(name: str, one: Explanation, index: int, class_names: ClassNames | None) -> list[str]:
+    size = "trivial" if one.status[index] == "trivial" else percent(one.fraction[index])
+    facts = ", ".join([size, *robustness(one, index)])
+    heading = fitted(name, _PANEL, "large", after=f": {facts}")
+    lines = [[heading, "only the set kept", "the set removed"]]
+    if decided := decided_names(one, index, class_names):
+        lines.append([fitted(label, _PANEL, "large", before="predicts ") for label in decided])
+    return ["\n".join(title) for title in zip(*lines, outcome_labels(one, index), strict=True)]
+
+
+def picture_grid(
+    rows: int, columns: int, inches: float, like: Tensor, title: float
+) -> tuple["Figure", "GridSpec"]:
+    """Cells ``inches`` wide for channels-last pictures, with ``title`` inches above each.
+
+    The room is set aside by hand, since a layout engine clips the titles of fixed-aspect axes.
+    """
+    tall = inches * min(max(like.shape[0] / like.shape[1], 0.1), 2)
+    width, height = columns * (inches + _GAP) + _GAP, rows * (tall + title) + _GAP
+    figure = new_figure(width, height, "none")
+    sides = {"left": _GAP / width, "right": 1 - _GAP / width, "wspace": _GAP / inches}
+    ends = {"bottom": _GAP / height, "top": 1 - title / height, "hspace": title / tall}
+    return figure, figure.add_gridspec(rows, columns, **sides, **ends)
 
 
 def draw_picture(axis: "Axes", picture: Tensor, title: str, fontsize: str = "large") -> None:

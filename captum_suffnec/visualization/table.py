@@ -5,17 +5,32 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 
 from captum_suffnec.core.explanation import Explanation
+from captum_suffnec.core.model.decision import ClassNames
 from captum_suffnec.validation import check_count
-from captum_suffnec.visualization.figures import ACCENT, new_figure, one_example, outcome_labels
+from captum_suffnec.visualization.figures import (
+    ACCENT,
+    decided_names,
+    fitted,
+    new_figure,
+    one_example,
+    outcome_labels,
+    robustness,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MUTED = "#b8bcc4"
+_NAME_INCHES, _TITLE_INCHES = 2.8, 3.2
 
 
 def plot_table(
-    explanation: Explanation, inputs: Tensor, index: int = 0, *, max_features: int = 15
+    explanation: Explanation,
+    inputs: Tensor,
+    index: int = 0,
+    *,
+    max_features: int = 15,
+    class_names: ClassNames | None = None,
 ) -> "Figure":
     """Plot a row's leading features with their values, beside what the set does to the output.
 
@@ -24,6 +39,7 @@ def plot_table(
         inputs: The explained ``(B, columns)`` batch.
         index: The row to show.
         max_features: The most columns to list.
+        class_names: One name per class, or a dict from index to name. Default: the explanation's.
 
     Returns:
         A figure with the ranking on the left, and the outputs on the right.
@@ -40,22 +56,32 @@ def plot_table(
     if names is None or len(names) != len(x):
         names = [f"column {column}" for column in range(len(x))]
     shown = attributions.argsort(descending=True, stable=True)[:max_features].tolist()
-    figure = new_figure(11, 1.6 + 0.3 * max(len(shown), 4))
+    figure = new_figure(11, 2.2 + 0.3 * max(len(shown), 4))
     ranking, outputs = figure.subplots(1, 2, width_ratios=(5, 4))
     colours = [ACCENT if mask[column] else _MUTED for column in shown]
     ranking.barh(range(len(shown)), attributions[shown].tolist(), color=colours)
-    labels = [f"{names[column]:.32} = {x[column]:.4g}" for column in shown]
+    labels = [fitted(names[i], _NAME_INCHES, "medium", after=f" = {x[i]:.4g}") for i in shown]
     ranking.set_yticks(range(len(shown)), labels, parse_math=False)
     ranking.invert_yaxis()
     ranking.set_xlabel("attribution (a rank; above 0.5 is in the set)")
-    ranking.set_title(f"set of {int(explanation.size[index])}: {explanation.status[index]}")
+    checked = robustness(explanation, index) if explanation.checks else []
+    facts = ", ".join([explanation.status[index], *checked])
+    ranking.set_title(f"set of {int(explanation.size[index])}: {facts}")
     bars = _output_bars(explanation, index)
     colours = [ACCENT if "set" in name else _MUTED for name in bars]
     outputs.bar_label(outputs.bar(list(bars), list(bars.values()), color=colours), fmt="%.3g")
-    outputs.set_title(outcome_labels(explanation, index)[0])
+    outputs.margins(y=0.15)  # for the bars' labels
+    outputs.set_title(_outputs_title(explanation, index, class_names), parse_math=False)
     for axis in (ranking, outputs):
         axis.spines[["top", "right"]].set_visible(False)
     return figure
+
+
+def _outputs_title(explanation: Explanation, index: int, class_names: ClassNames | None) -> str:
+    leads = ("predicts ", "set kept: ", "set removed: ")
+    pairs = zip(decided_names(explanation, index, class_names), leads, strict=False)
+    lines = [fitted(name, _TITLE_INCHES, "large", before=lead) for name, lead in pairs]
+    return "\n".join([*lines, outcome_labels(explanation, index)[0]])
 
 
 def _output_bars(explanation: Explanation, index: int) -> dict[str, float]:

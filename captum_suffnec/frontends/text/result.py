@@ -87,6 +87,8 @@ def joined(parts: list[TextExplanation], numbers: list[int], padding_id: int) ->
 
     def join(name: str) -> Any:
         values = [getattr(part, name) for part in parts]
+        if isinstance(values[0], dict):
+            return {key: entry for value in values for key, entry in value.items()}
         if not isinstance(values[0], Tensor | list):
             return values[0]
         rows = [row for value in values for row in value]
