@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from matplotlib.gridspec import GridSpec
 
-_PANEL, _TITLE, _GAP = 2.85, 0.85, 0.11  # inches
+_PANEL, _LINE, _GAP = 2.85, 0.21, 0.11  # inches
 
 
 @public()
@@ -60,7 +60,8 @@ def plot_image(
     rows = explanation if isinstance(explanation, Mapping) else {"set": explanation}
     panels = {name: _panels(one, inputs, index, mean, std) for name, one in rows.items()}
     titles = {name: _titles(str(name), one, index, class_names) for name, one in rows.items()}
-    figure, grid = picture_grid(len(rows), 3, _PANEL, channels_last(inputs[index]), _TITLE)
+    room = _LINE * (2 + max(first.count("\n") for first, *_ in titles.values()))
+    figure, grid = picture_grid(len(rows), 3, _PANEL, channels_last(inputs[index]), room)
     for row, (name, (pictures, outline)) in enumerate(panels.items()):
         axes = [figure.add_subplot(grid[row, column]) for column in range(3)]
         for axis, picture, title in zip(axes, pictures, titles[name], strict=True):
@@ -73,6 +74,8 @@ def _titles(name: str, one: Explanation, index: int, class_names: ClassNames | N
     size = "trivial" if one.status[index] == "trivial" else percent(one.fraction[index])
     facts = ", ".join([size, *robustness(one, index)])
     heading = fitted(name, _PANEL, "large", after=f": {facts}")
+    if not heading.startswith(f"{name}:"):  # a long name takes a line of its own
+        heading = f"{fitted(name, _PANEL, 'large')}\n{facts}"
     lines = [[heading, "only the set kept", "the set removed"]]
     if decided := decided_names(one, index, class_names):
         lines.append([fitted(label, _PANEL, "large", before="predicts ") for label in decided])

@@ -81,7 +81,7 @@ def _outputs_title(explanation: Explanation, index: int, class_names: ClassNames
     leads = ("predicts ", "set kept: ", "set removed: ")
     pairs = zip(decided_names(explanation, index, class_names), leads, strict=False)
     lines = [fitted(name, _TITLE_INCHES, "large", before=lead) for name, lead in pairs]
-    return "\n".join([*lines, outcome_labels(explanation, index)[0]])
+    return "\n".join([outcome_labels(explanation, index)[0], *lines])
 
 
 def _output_bars(explanation: Explanation, index: int) -> dict[str, float]:

@@ -57,6 +57,8 @@ def test_words_are_found_and_marked_in_the_original_text(tokenizer, solver):
     marked = [one.to_plain() for one in result.highlights]
     assert marked == ["The film is [NOT]  [bad]", "[Unwatchable], the film"]
     assert result.labels == ["positive", "negative"]
+    assert result.decision.tolist() == result.kept_decision.tolist() == [1, 0]
+    assert result.class_names == {0: "negative", 1: "positive"}
     assert result.fraction.tolist() == pytest.approx([2 / 5, 1 / 4])
     assert result.mask.shape == result.input_ids.shape
     assert not result.mask[result.input_ids < 5].any()
