@@ -1,13 +1,15 @@
 """Whole calls on a simulated device, which has the limits of both a GPU and Apple's MPS."""
 
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch
 from entries import ENTRIES, EVIDENCE, check, each, planted, table
 from simulated_device import DEVICE, DeviceError, runs_on_mps, simulation
+from torch import nn
 from torch.utils._pytree import tree_map_only
-from toys import convnet, mlp, plain_gaps, randn
+from toys import convnet, mlp, plain_gaps, randn, seeded
 
 from captum_suffnec import (
     AmortizedMask,
@@ -164,6 +166,51 @@ def test_smooth_fills_and_checks_agree_with_the_cpu(reference, shape, device):
         return on_cpu((result.sufficiency, result.necessity))
 
     torch.testing.assert_close(audit(DEVICE), audit("cpu"), equal_nan=True)
+
+
+def test_a_step_of_fans_on_an_image_never_waits(steps):
+    method, x = FANSAttribution(convnet(4).to(DEVICE)), 30 * randn(1, 3, 16, 16)
+    method.explain(x.to(DEVICE), target=0, size=0.2, solver=SHORT)
+    assert steps and not any(steps)
+
+
+@pytest.mark.parametrize("cls", [SufficientMask, FANSAttribution])
+def test_an_interpolated_fill_never_waits(cls, device, monkeypatch):
+    waits, fill = [], references.Interpolate.fill
+
+    def watched(*args):
+        device.waits.clear()
+        values = fill(*args)
+        waits.append(list(device.waits))
+        return values
+
+    monkeypatch.setattr(references.Interpolate, "fill", watched)
+    options = {"size": 0.2, "solver": SHORT, "reference": references.Interpolate()}
+    cls(convnet(4).to(DEVICE)).explain(30 * randn(1, 3, 9, 9).to(DEVICE), target=0, **options)
+    assert waits and not any(waits)
+
+
+def test_in_painting_agrees_with_the_cpu(device):
+    import diffusers
+
+    def gap(where):
+        blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"]}
+        sizes = {"block_out_channels": [4], "norm_num_groups": 2, "layers_per_block": 1}
+        unet = seeded(lambda: diffusers.UNet2DModel(8, add_attention=False, **blocks, **sizes))
+        pipeline = SimpleNamespace(unet=unet.to(where), scheduler=diffusers.DDPMScheduler())
+        reference, x = references.Inpainting(pipeline, steps=2), randn(1, 3, 8, 8).tanh().to(where)
+        options = {"target": 0, "reference": reference, "n_samples": 2}
+        return metrics.sufficiency_gap(convnet(4).to(where), x, x[:, :1] > 0, **options).cpu()
+
+    torch.testing.assert_close(gap(DEVICE), gap("cpu"))
+
+
+def test_a_step_through_a_layer_never_waits(steps):
+    model = seeded(lambda: nn.Sequential(nn.Embedding(9, 2), nn.Flatten(), nn.Linear(12, 2)))
+    method = SufficientMask(model.to(DEVICE), activation="softmax", layer=model[0])
+    result = method.explain(torch.arange(1, 7, device=DEVICE)[None], solver=SHORT)
+    assert steps and not any(steps)
+    assert result.kept_decision.device == DEVICE
 
 
 def test_a_network_fitted_to_images_on_the_device_serves_on_the_cpu(device, tmp_path):
