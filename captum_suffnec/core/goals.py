@@ -41,13 +41,18 @@ class Goal:
         return self.game.scale[self.examples].unsqueeze(1)
 
     @cached_property
+    def _prediction(self) -> Tensor:
+        return self.game.prediction[self.examples][:, None, None]
+
+    @cached_property
     def _ends(self) -> Tensor:
-        ends = (self.game.prediction[self.examples], self.game.empty[self.examples])
-        return torch.stack(ends, 1).unsqueeze(1)
+        return torch.cat([self._prediction, self.game.empty[self.examples][:, None, None]], 2)
 
     def of_full_set(self, sides: Sides | None = None) -> Tensor:
         """``(E, 1, sides, K)``: the predictions of the full set, which meet the goal."""
         sides = sides or self.sides
+        if REMOVED not in sides:  # f_empty costs passes, and the model need not answer there
+            return self._prediction
         return self._ends[:, :, sides[0] : sides[-1] + 1]
 
     def of_empty_set(self, sides: Sides | None = None) -> Tensor:
