@@ -87,17 +87,25 @@ def read_robust(game: Game, robust: Any) -> bool:
 
 def make_checks(game: Game) -> tuple[Check, ...]:
     """Every check that suits the inputs, with the passes that tell where it is fair."""
+    made: dict[str, Check] = {}
+    return tuple(make_check(game, name, made) for name in check_names(game))
+
+
+def check_names(game: Game) -> list[str]:
+    """The strictest first, since a search stops at a set's first failure."""
     if not any(checkable(game)):
-        return ()
-    fills = {name: _fill_check(name, game, fill) for name, fill in _FILLS.items()}
+        return []
     planar = any(len(dims) > 1 for dims in game.features.smooth_dims)
-    views = [
-        _view_check(name, game, view, fills[fill])
-        for name, (view, fill) in _VIEWS.items()
-        if planar or not view.mirror
-    ]
-    # The strictest first, since a search stops at a set's first failure.
-    return (*views, *fills.values())
+    return [*(name for name, (view, _) in _VIEWS.items() if planar or not view.mirror), *_FILLS]
+
+
+def make_check(game: Game, name: str, fills: dict[str, Check] | None = None) -> Check:
+    """One check, at the cost of its own passes. Checks of one game may share their ``fills``."""
+    fills = {} if fills is None else fills
+    view, fill = _VIEWS.get(name, (None, name))
+    if fill not in fills:
+        fills[fill] = _fill_check(fill, game, _FILLS[fill])
+    return fills[fill] if view is None else _view_check(name, game, view, fills[fill])
 
 
 def measure_checks(checks: tuple[Check, ...], goal: Goal, sets: Tensor) -> dict[str, Tensor]:
