@@ -48,14 +48,11 @@ def open_game(
     internal_batch_size: int | None = None,
     seed: int = 0,
     feature_names: Sequence[str] | None = None,
-    **unknown: Any,
 ) -> Iterator[Game]:
     """Borrow the model and yield its game, with gradients off.
 
     The keywords are those of ``UnifiedMask`` and its ``explain``.
     """
-    if unknown:
-        raise TypeError(f"Unknown keyword {', '.join(unknown)}: remove it, or check its spelling.")
     tensors = format_inputs(inputs)
     _check_numbers(n_samples, internal_batch_size, seed)
     device, per_token = tensors[0].device, layer is not None

@@ -22,6 +22,9 @@ class Gaussian(SampledReference):
         mean: Shaped like one input, with ``d`` elements.
         covariance: ``(d, d)``, positive semi-definite. It may be singular.
 
+    Raises:
+        ValueError: The moments are not finite, or ``covariance`` is not such a matrix.
+
     Example:
         >>> NecessaryMask(model).explain(x, reference=Gaussian.fit(training_rows))
     """
@@ -43,7 +46,17 @@ class Gaussian(SampledReference):
 
     @classmethod
     def fit(cls, rows: Any) -> "Gaussian":
-        """Estimate the mean and covariance from a tensor, array or DataFrame of examples."""
+        """Estimate the mean and covariance from examples.
+
+        Args:
+            rows: A tensor, array or DataFrame of two or more, each shaped like one input.
+
+        Returns:
+            The reference with these moments.
+
+        Raises:
+            ValueError: There are fewer than two rows, or a value is NaN or infinite.
+        """
         table = read_rows(rows, at_least=2).cpu().double()
         if not table.isfinite().all():
             raise ValueError("rows has NaN or infinite values: drop or impute them first.")
@@ -53,7 +66,14 @@ class Gaussian(SampledReference):
         return fitted
 
     def on_columns(self, places: list[int]) -> "Gaussian":
-        """Return the distribution of these columns, in this order."""
+        """Return the distribution of some of a table's columns.
+
+        Args:
+            places: The columns' indices, in the wanted order.
+
+        Returns:
+            A new reference.
+        """
         return Gaussian(self.mean[places], self.covariance[places][:, places])
 
     def draw(self, n_samples: int, generator: torch.Generator) -> Tensor:

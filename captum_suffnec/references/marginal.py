@@ -26,7 +26,14 @@ class Marginal(SampledReference):
         self.feature_names = column_names(rows)
 
     def on_columns(self, places: list[int]) -> "Marginal":
-        """Return the same donors with only these columns, in this order."""
+        """Return the same donors with only some of a table's columns.
+
+        Args:
+            places: The columns' indices, in the wanted order.
+
+        Returns:
+            A new reference.
+        """
         other = copy.copy(self)
         other.rows = self.rows[:, places]
         return other

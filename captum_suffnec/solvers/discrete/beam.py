@@ -28,6 +28,9 @@ class Beam(Solver):
             without it, swaps go on until none helps.
         max_features: More features than this are refused.
 
+    Raises:
+        ValueError: ``width`` or ``max_features`` is not a positive integer.
+
     Example:
         >>> NecessaryMask(predict).explain(x, solver=Beam(width=16, guided=False))
     """
@@ -45,6 +48,18 @@ class Beam(Solver):
         return self.solve_many([objective], advance)[0]
 
     def solve_many(self, objectives: Sequence[Objective], advance: Advance) -> list[Solution]:
+        """Solve problems that differ only in alpha, with one cache of the model's passes.
+
+        Args:
+            objectives: The problems.
+            advance: Moves the progress bar.
+
+        Returns:
+            A solution for each objective.
+
+        Raises:
+            ValueError: An example has more than ``max_features`` features.
+        """
         first = objectives[0]
         n_features = int(first.allowed.sum(1).max())
         if n_features > self.max_features:

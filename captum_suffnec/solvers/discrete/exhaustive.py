@@ -23,6 +23,9 @@ class Exhaustive(Solver):
     Args:
         max_sets: The most sets per example. A ``size`` that needs more is refused at once,
             and a tolerance before the first size that would pass the limit.
+
+    Raises:
+        ValueError: ``max_sets`` is not a positive integer.
     """
 
     name = "exhaustive"
@@ -36,6 +39,18 @@ class Exhaustive(Solver):
         return self.solve_many([objective], advance)[0]
 
     def solve_many(self, objectives: Sequence[Objective], advance: Advance) -> list[Solution]:
+        """Solve problems that differ only in alpha, from one evaluation of each set.
+
+        Args:
+            objectives: The problems.
+            advance: Moves the progress bar.
+
+        Returns:
+            A solution for each objective.
+
+        Raises:
+            ValueError: An example needs more than ``max_sets`` sets.
+        """
         first = objectives[0]
         if not first.minimises_size:
             self._check_limit(int(first.allowed.sum(1).max()), int(first.max_size.max()))

@@ -30,6 +30,9 @@ class Swap(Solver):
         rounds: Each tries four sets. A search for the smallest set may take half as many again.
         tuned: Search in bfloat16 and channels last, as for :class:`Gumbel`.
 
+    Raises:
+        ValueError: ``rounds`` is not a positive integer.
+
     Example:
         >>> UnifiedMask(model, layer=embedding).explain(ids, target=1, solver=Swap(rounds=100))
     """
@@ -42,6 +45,18 @@ class Swap(Solver):
         check_count(self.rounds, "rounds")
 
     def solve(self, objective: Objective, advance: Advance) -> Solution:
+        """Find a set for each example.
+
+        Args:
+            objective: The examples' problem.
+            advance: Moves the progress bar.
+
+        Returns:
+            A set for each example.
+
+        Raises:
+            ValueError: There are too many features for this search.
+        """
         game, examples = objective.game, objective.goal.examples
         if game.features.count > MOST_FEATURES:
             raise ValueError(

@@ -121,6 +121,9 @@ class Gumbel(_GradientSolver):
         tuned: Search in bfloat16, channels last and as a CUDA graph, each where the model
             and hardware allow. Reported gaps never use these.
 
+    Raises:
+        ValueError: ``steps`` or ``learning_rate`` is not positive.
+
     Example:
         >>> SufficientMask(model).explain(x, target=3, solver=Gumbel(steps=300))
     """

@@ -22,6 +22,9 @@ class Penalties:
         l1: The weight of the mean keep probability.
         tv: The weight of the mean total variation along ``smooth_dims``.
         temperature: Of the straight-through Gumbel-Softmax.
+
+    Raises:
+        ValueError: A weight is negative, or ``draws`` or ``temperature`` is not positive.
     """
 
     draws: int = 10
