@@ -4,6 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, cast
 
 from captum.attr import Attribution
@@ -105,6 +106,8 @@ class SetAttribution(Attribution, ABC):
         as_tuple = self._gives_tuples(inputs)
         problem |= {"feature_names": feature_names, **self._model_options}
         with open_game(self.forward_func, inputs, **problem) as game:
+            if constraint.minimises_size and game.references:
+                game = replace(game, decisive=True)
             scores = None if start is None else feature_scores(game, start, False, "start")
             names = read_names(game, feature_names, class_names)
             yield Call(

@@ -39,6 +39,7 @@ _STREAMS = (
 )
 # Rows that produce more values than this are dear, and get fewer draws by default.
 _DEAR_ROW = 2**18
+_DECISIVE_DRAWS, _DECISIVE_ACTIVATIONS = 2**14, 2**26
 _INVISIBLE = 1e-4
 _KEPT_OUTPUTS = 2**24
 _PLAIN = FastPath()
@@ -65,6 +66,7 @@ class Game:
     path: FastPath = _PLAIN  # of hard passes
     view: View | None = None  # in which the model sees every row
     decision: Decision | None = None  # on the inputs, if the model classifies
+    decisive: bool = False  # whether the draws decide if a set meets a tolerance
 
     # Draws that one gradient step averages, and model rows that one set costs per draw.
     draws_per_step: ClassVar[int] = 8
@@ -122,6 +124,10 @@ class Game:
     @cached_property
     def n_draws(self) -> int:
         search, check = (16, 64) if self.has_dear_rows else (128, 1024)
+        if self.decisive and not self.features.smooth:
+            # Sampling error must be small beside the tolerance, or only large sets surely pass.
+            most = _DECISIVE_DRAWS // self.prediction.shape[1]
+            check = max(check, min(most, _DECISIVE_ACTIVATIONS // self.profile.row_cost))
         if self.expensive:
             search, check = 4, 16
         if any(reference.antithetic for reference in self.references):

@@ -9,12 +9,14 @@ from torch import Tensor
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import Objective
 from captum_suffnec.solvers.base import Solver
+from captum_suffnec.solvers.cascade import Cascade
 from captum_suffnec.solvers.discrete.beam import Beam
 from captum_suffnec.solvers.discrete.exhaustive import Exhaustive
 from captum_suffnec.solvers.discrete.subsets import count_subsets
 from captum_suffnec.solvers.discrete.swap import MOST_FEATURES, Swap
 from captum_suffnec.solvers.gradient.gumbel import Gumbel
 from captum_suffnec.solvers.gradient.probe import Gradients, group_places, probe_gradients
+from captum_suffnec.solvers.racing import Race
 
 _BY_NAME: dict[str, Callable[[], Solver]] = {
     "gumbel": Gumbel,
@@ -29,6 +31,8 @@ _DEAR_SET = 2**19
 _ALWAYS_DISCRETE = 32  # features; below this a relaxation saves too little to be worth its misses
 _LONG_IDS = 64  # with no gradient, a beam is worth its passes up to here
 _CHEAP_BEAM = Beam(width=8, guided=False)
+# A race spends its rows on draws, so beyond a few features its beam is narrower.
+_NARROW_BEAM, _FEW = Beam(width=3, guided=False), 16
 
 
 def read_solver(solver: Any) -> Solver | None:
@@ -64,8 +68,9 @@ def choose_solvers(
     open_ = [place for place, solver in enumerate(chosen) if solver is None]
     probed = probe_gradients(objective.game.plain, examples[open_], tuned=True)
     for place, found in zip(open_, probed, strict=True):
-        chosen[place] = _by_gradients(objective.game, counts[place], found) or gumbel
-    groups = group_places(filter(None, chosen), examples)
+        chosen[place] = _by_gradients(objective, counts[place], found) or gumbel
+    cascade = cache(partial(_in_cascade, objective))
+    groups = group_places(map(cascade, chosen), examples)
     return [(solver, examples[places]) for solver, places in groups.items()]
 
 
@@ -78,14 +83,16 @@ def _affordable_sets(game: Game) -> int:
     return 0 if game.expensive else min(_ROWS // rows, _ACTIVATIONS // _set_cost(game))
 
 
-def _beam(game: Game) -> Beam:
-    return Beam() if game.expensive or _set_cost(game) > _DEAR_SET else _CHEAP_BEAM
+def _beam(objective: Objective, n: int) -> Beam:
+    if objective.game.expensive or _set_cost(objective.game) > _DEAR_SET:
+        return Beam()
+    return _NARROW_BEAM if isinstance(objective, Race) and n > _FEW else _CHEAP_BEAM
 
 
 def _by_cost(objective: Objective, n: int, most: int) -> Solver | None:
     """Return the solver for a problem so small that gradients would not pay."""
     game = objective.game
-    affordable, beam = _affordable_sets(game), _beam(game)
+    affordable, beam = _affordable_sets(game), _beam(objective, n)
     # Under a tolerance the size is unknown; a quarter of the features is typical.
     beam_sets = 4 * n * ((n + 3) // 4 if objective.minimises_size else most)
     if count_subsets(n, most) <= min(max(affordable, beam_sets), _ROWS) and (
@@ -96,14 +103,23 @@ def _by_cost(objective: Objective, n: int, most: int) -> Solver | None:
     return beam if game.expensive or (small and not game.features.smooth) else None
 
 
-def _by_gradients(game: Game, n: int, found: Gradients) -> Solver | None:
+def _by_gradients(objective: Objective, n: int, found: Gradients) -> Solver | None:
     """Return a discrete solver, or None where a soft mask serves better."""
-    beam = _beam(game)
+    game, beam = objective.game, _beam(objective, n)
     if _on_tokens(game) and (found.informative or (_set_cost(game) > _DEAR_SET and n > _LONG_IDS)):
         return Swap()
     # A derived game has slopes of its own, where the model's are flat.
     derived = found.flat and game.plain is not game and n > beam.max_features
     return None if found.informative or derived else beam
+
+
+def _in_cascade(objective: Objective, first: Solver) -> Solver:
+    """Follow up a soft mask, and under a size also a cheap beam, whose growth is greedy."""
+    game = objective.game
+    open_ = isinstance(first, Gumbel) or (first is _CHEAP_BEAM and not objective.minimises_size)
+    # Single swaps would fray a smooth set, and a derived game's gap has no goal to land on.
+    suited = open_ and game.plain is game and not game.features.smooth
+    return Cascade(first, _affordable_sets(game)) if suited else first
 
 
 def _on_tokens(game: Game) -> bool:

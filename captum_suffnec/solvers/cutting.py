@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.constraints import DEFAULT_SIZE
+from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import Objective
 from captum_suffnec.core.prefixes import bisect
 from captum_suffnec.solvers.base import Solution, best_of, pick, silently
@@ -16,6 +17,7 @@ _LADDER = (1.0, 0.92, 0.8)
 # The first draft is an average over steps, and steadier than a spare, which may be a lucky one.
 # So another set must win clearly: by a share of rho(f(x), f_empty), or by a factor in size.
 _LADDER_GAIN, _SPARE_GAIN, _CLEAR_FACTOR = 0.02, 0.15, 1.25
+_POOR = 0.05  # a gap above this share of rho(f(x), f_empty) is worth a search for the right size
 _SHORTLIST, _DEAR_SHORTLIST = 48, 8  # a beam's passes grow with the square of these
 
 
@@ -32,18 +34,25 @@ def settle(objective: Objective, drafts: Sequence[Solution]) -> Solution:
 
 
 def _least_gap(objective: Objective, drafts: Sequence[Solution]) -> Solution:
-    """Fill the size budget, or a little less where the full budget overshoots."""
+    """Fill the size budget, or less where the full budget overshoots."""
     most = objective.max_size
     if not objective.game.can_overshoot:
         return Solution(drafts[0].ranks, most)
     options = [Solution(drafts[0].ranks, (most * share).round().long()) for share in _LADDER]
     options += [Solution(spare.ranks, most) for spare in drafts[1:]]
-    gaps = objective.gaps(torch.stack([option.sets for option in options], 1))
+    gaps, shortfalls = objective.evaluate(torch.stack([option.sets for option in options], 1))
+    overshot = objective.within(shortfalls)[:, 0] & (gaps > _POOR * objective.goal.scale).all(1)
     gaps[:, 1 : len(_LADDER)] += _LADDER_GAIN * objective.goal.scale
     gaps[:, len(_LADDER) :] += _SPARE_GAIN * objective.goal.scale
     gaps = torch.cat([gaps, objective.goal.scale], 1)  # the empty set's costs no pass
     options.append(Solution(drafts[0].ranks, torch.zeros_like(most)))
-    return without_idle(objective, pick(options, gaps.argmin(1)), gaps[:, 0])
+    found = without_idle(objective, pick(options, gaps.argmin(1)), gaps[:, 0])
+    if overshot.any() and not (objective.game.features.smooth and objective.game.has_dear_rows):
+        part, ranks = objective[overshot], drafts[0].ranks[overshot]
+        reached = bisect(part, ranks, part.max_size // 2, part.max_size).reached
+        around = (Solution(ranks, reached), Solution(ranks, reached - 1))
+        found[overshot] = best_of(part, found[overshot], *around)
+    return found
 
 
 def without_idle(objective: Objective, found: Solution, gaps: Tensor) -> Solution:
@@ -79,7 +88,7 @@ def _smallest(objective: Objective, drafts: Sequence[Solution]) -> Solution:
         bound = roomy.where(met, most)
     reached, passed = bisect(objective, draft.ranks, draft.size, bound)
     best = Solution(draft.ranks, passed.where(passed < most, reached))
-    jumped = (reached < passed) & (reached <= _shortlist(objective))
+    jumped = (reached < passed) & (reached <= shortlist(objective.game))
     if jumped.any():
         part = objective[jumped]
         searched = _search_leaders(part, Solution(draft.ranks, reached)[jumped])
@@ -88,14 +97,15 @@ def _smallest(objective: Objective, drafts: Sequence[Solution]) -> Solution:
     return best
 
 
-def _shortlist(objective: Objective) -> int:
-    return _DEAR_SHORTLIST if objective.game.has_dear_rows else _SHORTLIST
+def shortlist(game: Game) -> int:
+    """The most features in a set, and the most beyond it, to try one by one."""
+    return _DEAR_SHORTLIST if game.has_dear_rows else _SHORTLIST
 
 
-def _search_leaders(objective: Objective, overshot: Solution) -> Solution:
-    """Search among the leading features, where one more steps right over the tolerance."""
-    leading = overshot.ranks < overshot.size.unsqueeze(1) + _shortlist(objective)
-    allowed, scores = objective.allowed & leading, -overshot.ranks.float()
+def _search_leaders(objective: Objective, draft: Solution) -> Solution:
+    """Search among the features of a set that steps right over its tolerance, and the next ones."""
+    leading = draft.ranks < draft.size.unsqueeze(1) + shortlist(objective.game)
+    allowed, scores = objective.allowed & leading, -draft.ranks.float()
     narrowed = replace(
         objective, allowed=allowed, max_size=objective.max_size.minimum(allowed.sum(1))
     )

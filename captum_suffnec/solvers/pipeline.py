@@ -15,7 +15,8 @@ from captum_suffnec.core.objective import Objective, make_objective
 from captum_suffnec.solvers.auto import check_searchable, choose_solvers
 from captum_suffnec.solvers.base import Advance, Solution, Solver, empty_solution, silently
 from captum_suffnec.solvers.gradient.gumbel import Gumbel
-from captum_suffnec.solvers.validation import check_solution, validate
+from captum_suffnec.solvers.racing import for_search
+from captum_suffnec.solvers.validation import check_solution, extend, validate
 
 # Probabilities are alike if they are this close in log-odds, or both this close to 0 or to 1.
 _TRIVIAL_LOG_ODDS, _NEGLIGIBLE = 0.04, 1e-3
@@ -63,15 +64,23 @@ def find_sets(
     trivial = is_trivial(game, constraint.absolute_tolerance)
     empty_will_do = game.scale <= objectives[0].tolerance
     searched = game.everyone[~trivial & ~empty_will_do & (objectives[0].max_size > 0)]
-    search = game.at("search")
-    on_search_draws = [objective.on(search) for objective in objectives]
+    on_search_draws = for_search(objectives)
+    search = on_search_draws[0].game
     solutions, solvers = run_solvers(on_search_draws, searched, solver, progress)
-    outcomes = []
-    for objective, solution in zip(objectives, solutions, strict=True):
-        if len(searched):
+
+    def verify(objective: Objective, solution: Solution) -> Outcome:
+        if len(searched) and objective.minimises_size and not search.exact:
             solution[searched] = validate(objective[searched], solution[searched])
-        outcomes.append(report(objective, solution, solvers, trivial.tolist(), search.exact))
-    return outcomes
+        outcome = report(objective, solution, solvers, trivial.tolist(), search.exact)
+        # With no sampling error the report is the validation, and only a miss costs more passes.
+        unmet = searched[[outcome.status[one] == "unmet" for one in searched.tolist()]]
+        short = unmet[solution.size[unmet] < objective.max_size[unmet]]
+        if not (search.exact and len(short)):
+            return outcome
+        solution[short] = extend(objective[short], solution[short])
+        return report(objective, solution, solvers, trivial.tolist(), True)
+
+    return list(map(verify, objectives, solutions))
 
 
 def run_solvers(

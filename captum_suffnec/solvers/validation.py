@@ -4,13 +4,13 @@ from typing import Any
 
 from torch import Tensor
 
-from captum_suffnec.core.measurement import measure
 from captum_suffnec.core.objective import Objective
-from captum_suffnec.core.prefixes import scan
+from captum_suffnec.core.prefixes import Test, scan
 from captum_suffnec.solvers.base import Solution, Solver
+from captum_suffnec.solvers.cutting import shortlist
+from captum_suffnec.solvers.racing import estimate
 
-# Room for the noise of these draws and of the reporting ones, up to a share of the tolerance.
-_STANDARD_ERRORS, _MOST_ROOM = 3, 0.7
+_DRAWS_TO_PRUNE = 256  # on fewer, a pruned set would only fit their noise
 
 
 def check_solution(solver: Solver, objective: Objective, found: Any) -> Solution:
@@ -38,20 +38,38 @@ def check_solution(solver: Solver, objective: Objective, found: Any) -> Solution
 
 
 def validate(objective: Objective, found: Solution) -> Solution:
-    """Extend each set that misses its tolerance on fresh draws, along its ranking."""
-    if not objective.minimises_size:
-        return found
+    """Extend each set that misses its tolerance on the validation draws, and prune it again."""
     fresh = objective.on(objective.game.at("validation"))
 
     def passes(places: Tensor, sets: Tensor) -> Tensor:
-        part = fresh[places.repeat_interleave(sets.shape[1])]
-        measured = measure(part.goal, sets.flatten(0, 1), part.goal.sides)
-        room = (_STANDARD_ERRORS * part.goal.weigh(measured.stderr)).nan_to_num()
-        gaps = part.goal.weigh(measured.gaps) + room.minimum(_MOST_ROOM * part.tolerance)
-        return (gaps <= part.tolerance).view(sets.shape[:2])
+        places = places.repeat_interleave(sets.shape[1])
+        gaps = estimate(fresh, places, sets.flatten(0, 1)).with_room(fresh.tolerance[places])
+        return fresh[places].within(gaps.unsqueeze(1)).view(sets.shape[:2])
 
     most, pending = objective.max_size.clone(), (found.size < objective.max_size).nonzero()[:, 0]
     if len(pending):
         passed = pending[passes(pending, found.sets[pending].unsqueeze(1))[:, 0]]
         most[passed] = found.size[passed]
-    return Solution(found.ranks, scan(fresh, found.ranks, found.size, most, passes))
+    grown = Solution(found.ranks, scan(fresh, found.ranks, found.size, most, passes))
+    game = fresh.game
+    if game.features.smooth or game.expensive or game.n_draws < _DRAWS_TO_PRUNE:
+        return grown
+    few = grown.size <= shortlist(game)
+    return _prune(objective, grown, few & (grown.size > found.size), passes)
+
+
+def _prune(objective: Objective, found: Solution, where: Tensor, passes: Test) -> Solution:
+    """Drop features, the last first, from sets that pass without them."""
+    if not where.any():
+        return found
+    sets = found.sets
+    for rank in reversed(range(int(found.size[where].max()))):
+        at = (where & (found.size > rank)).nonzero()[:, 0]
+        smaller = sets[at] & (found.ranks[at] != rank)
+        sets[at] = smaller.where(passes(at, smaller.unsqueeze(1)), sets[at])
+    return Solution.from_sets(objective, sets, -found.ranks.float())
+
+
+def extend(objective: Objective, failed: Solution) -> Solution:
+    """Grow sets along their rankings until they pass."""
+    return Solution(failed.ranks, scan(objective, failed.ranks, failed.size, objective.max_size))

@@ -68,7 +68,9 @@ def test_ties_go_to_the_smaller_set(solver):
 def test_exhaustive_never_evaluates_a_set_twice(n, size):
     model = Recorder(scalar_model(n, 0))
     UnifiedMask(model).explain(randn(1, n).double(), size=size, solver="exhaustive")
-    searched = torch.cat(model.passes[:-1])  # the last pass is the report
+    # The search follows the pass for f_empty, and the last pass is the report.
+    first = max(i for i, rows in enumerate(model.passes) if not rows.any())
+    searched = torch.cat(model.passes[first:-1])
     proper = searched[searched.any(1) & ~searched.all(1)]
     assert len(proper) == len(proper.unique(dim=0))
 
