@@ -67,11 +67,14 @@ def toward_prediction(game: Game, scores: Tensor) -> Tensor:
 
 def _are_effects(game: Game, scores: Tensor, examples: Tensor) -> Tensor:
     """Whether the scores add up to the change in the output, or follow its measured changes."""
-    shortfall = _shortfall(game, scores, examples)
+    shortfall = _missed(scores, (game.prediction - game.empty)[examples])
     verdict = shortfall < _EXACT
     if (unsure := ~verdict).any():
-        bar = torch.where(shortfall[unsure] < _ROUGH, 0.0, _AGREEMENT)
-        verdict[unsure] = _agreement(_on_logits(game), scores[unsure], examples[unsure]) > bar
+        own = scores[unsure]
+        agreement, change = _agreement(_on_logits(game), own, examples[unsure])
+        least = shortfall[unsure].minimum(_missed(own, change))
+        bar = torch.where(least < _ROUGH, 0.0, _AGREEMENT)
+        verdict[unsure] = (least < _EXACT) | (agreement > bar)
     return verdict
 
 
@@ -82,11 +85,18 @@ def _shortfall(game: Game, scores: Tensor, examples: Tensor) -> Tensor:
         ends = torch.tensor([[[True], [False]]], device=examples.device)
         logits = _on_logits(game).predict(ends.expand(1, 2, game.features.count), examples)
         changes = torch.cat([changes, logits[:, 0] - logits[:, 1]], 1)
+    return _missed(scores, changes)
+
+
+def _missed(scores: Tensor, changes: Tensor) -> Tensor:
     return (scores.sum(1, keepdim=True) / changes - 1).abs().nan_to_num(1).amin(1)
 
 
-def _agreement(game: Game, scores: Tensor, examples: Tensor) -> Tensor:
-    """How well, from -1 to 1, blocks along the ranking move the output as they are scored."""
+def _agreement(game: Game, scores: Tensor, examples: Tensor) -> tuple[Tensor, Tensor]:
+    """How well, from -1 to 1, blocks along the ranking move the output as they are scored.
+
+    The same pass gives the ``(E, 1)`` change from the empty set to the full one.
+    """
     available = game.features.available[examples]
     ranks = rank_features(scores, available, game.generator("ties"))
     n_blocks = min(_BLOCKS, game.features.count)
@@ -97,31 +107,31 @@ def _agreement(game: Game, scores: Tensor, examples: Tensor) -> Tensor:
         totals = values.new_zeros(len(values), n_blocks + 1).scatter_add_(1, blocks, values)
         return totals[:, :n_blocks]
 
-    size = per_block(torch.ones_like(scores))
-    claimed = per_block(scores) / size.clamp_min(1)
-    measured = _effects(game, blocks, n_blocks, examples).to(scores) / size.clamp_min(1)
-    centred = _cosine(_centred(claimed, size > 0), _centred(measured, size > 0))
-    return _cosine(claimed, measured).minimum(centred)
+    size, contrasts = (
+        per_block(torch.ones_like(scores)),
+        _contrasts(game, blocks, n_blocks, examples),
+    )
+    change = -contrasts[:, :1]
+    # What each block adds to nothing, plus what it adds to all the rest.
+    effects = (contrasts[:, 1:] + change).to(scores)
+    means = torch.stack([per_block(scores), effects]) / size.clamp_min(1)
+    claimed, measured = torch.stack([means, _centred(means, size > 0)], 1)
+    return cosine_similarity(claimed, measured, 2, eps=1e-30).amin(0), change
 
 
-def _effects(game: Game, blocks: Tensor, n_blocks: int, examples: Tensor) -> Tensor:
-    """``(E, n_blocks)``: what each block adds to nothing, plus what it adds to all the rest."""
+def _contrasts(game: Game, blocks: Tensor, n_blocks: int, examples: Tensor) -> Tensor:
+    """``(E, 1 + n_blocks)``: the output with nothing or a block kept, less with it removed."""
     differences = []
-    numbers = torch.arange(-1, n_blocks, device=blocks.device)  # -1 is the empty set
+    numbers = torch.arange(-1, n_blocks, device=blocks.device)
     for some in numbers.split(max(1, _MASK_ELEMENTS // blocks.numel())):
         sets = blocks.unsqueeze(1) == some.unsqueeze(1)
         kept, removed = game.predict(torch.cat([sets, ~sets], 1), examples)[..., 0].chunk(2, 1)
         differences.append(kept - removed)
-    joined = torch.cat(differences, 1)
-    return joined[:, 1:] - joined[:, :1]
+    return torch.cat(differences, 1)
 
 
 def _centred(values: Tensor, used: Tensor) -> Tensor:
-    return (values - values.sum(1, keepdim=True) / used.sum(1, keepdim=True)) * used
-
-
-def _cosine(a: Tensor, b: Tensor) -> Tensor:
-    return cosine_similarity(a, b, eps=1e-30)
+    return (values - values.sum(-1, keepdim=True) / used.sum(-1, keepdim=True)) * used
 
 
 def _on_logits(game: Game) -> Game:
