@@ -1,6 +1,7 @@
 """Finding a way to call the model that agrees with a plain call on the user's arguments."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from captum_suffnec.core.arguments import Tensors
 from captum_suffnec.core.model.calling import Model, OutputTypeError
 from captum_suffnec.core.model.conventions import Convention, FixedSize, OwnPlaces
+from captum_suffnec.core.model.holdings import holds_length
 from captum_suffnec.core.model.inspection import (
     Profile,
     TrainingModeError,
@@ -68,7 +70,7 @@ def settle(model: Model, inputs: Tensors, altered: Tensors, most_rows: int | Non
         model: The user's.
         inputs: The batch.
         altered: The first example, with some features removed.
-        most_rows: The user's bound on a pass. The plain call exceeds it only as a last resort.
+        most_rows: The user's bound on a pass. It is exceeded only where there is a doubt.
     """
     with watch_modules(model.forward_func) as seen:
         return _Search(model, inputs, altered, most_rows, seen).run()
@@ -120,14 +122,29 @@ class _Search:
         if len(self.everyone) == 1:
             return not self.model.extras.doubtful or misfit.is_near()
         if self.plain is None:  # the batch is large: spare it, unless a row's place matters
-            copies = self.everyone.new_zeros(min(_FEW, self.model.rows_per_pass))
-            same = self._run(convention, self._rows(copies), copies)
+            same = self._in_several_places(convention)
             return replace(misfit, got=same, wanted=same[:1]).agrees()
         outputs = [
             self._run(Convention(), self._rows(i.expand_as(self.everyone)), self.everyone)[i]
             for i in self.some
         ]
         return not replace(misfit, got=torch.stack(outputs), wanted=self.plain[self.some]).agrees()
+
+    def _in_several_places(self, convention: Convention) -> Tensor:
+        """The outputs for copies of the first example, which differ if a row's place matters."""
+        copies = self.everyone.new_zeros(min(_FEW, len(self.everyone)))
+        if self._may_hide_places:
+            with suppress(Exception):  # the bound may be all that the model can take
+                return self._run(convention, self._rows(copies), copies)
+        copies = copies[: self.model.rows_per_pass]
+        return self._run(convention, self._rows(copies), copies)
+
+    @property
+    def _may_hide_places(self) -> bool:
+        """Whether passes are too short to show that the model pairs rows with data of its own."""
+        n = len(self.everyone)
+        short = self.model.rows_per_pass < min(_FEW, n)
+        return short and holds_length(self.model.forward_func, n)
 
     def _call_plainly(self) -> None:
         if self.plain_tried:
@@ -201,6 +218,9 @@ class _Search:
             owners = torch.cat([first, some])[:most]
             got = self._run(convention, tuple(x[:most] for x in rows), owners)
             yield got, torch.cat([pair[1:], truth])[:most]
+        if type(convention) is Convention and self._may_hide_places:
+            same = self._in_several_places(convention)
+            yield same, same[:1].expand_as(same)
         if contested and self.plain is not None:
             # Each example may happen to need only its own entry of an argument that all share.
             swapped = self._rows(self.everyone.roll(1))
