@@ -29,6 +29,11 @@ _INTRO = """<p>{n:,} examples. The <b>sufficiency gap</b> is how far the predict
 only a method's top features are kept. The <b>necessity gap</b> is how far it stays from the
 baseline's when they are removed. Cells are means with 95% bootstrap intervals.
 Trust a method only where it clearly beats <i>random</i>.</p>"""
+_CHECKS = """<p>A mask can move a prediction by its outline alone. So each <b>robust gap</b> is a
+mean over the given reference and the other fills and views that are fair to the example, and the
+methods are ranked by it. <b>Robust</b> is the share of sets that go at least half of the way under
+all of those, both kept and removed: higher is better. The later tables and the curves are for the
+given reference alone.</p>"""
 
 
 class Gallery(NamedTuple):
@@ -44,9 +49,10 @@ def report_page(
     figures: Mapping[str, "Figure"],
     galleries: Mapping[str, Gallery],
     ranked_by: str,
+    checked: bool,
 ) -> str:
     """Return the page. It closes the figures."""
-    parts = [_HEAD, _INTRO.format(n=n_examples)]
+    parts = [_HEAD, _INTRO.format(n=n_examples) + _CHECKS * checked]
     parts += [f"<h2>{escape(title)}</h2>{html_table(rows)}" for title, rows in tables.items()]
     parts += [f"<h2>{escape(title)}</h2>{_image(one, title)}" for title, one in figures.items()]
     parts.append(f"<h2>Best and worst examples, by {escape(ranked_by)}</h2>")

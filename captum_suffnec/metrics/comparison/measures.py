@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from captum_suffnec.core.checks import HALF_WAY, Check
 from captum_suffnec.core.constraints import Tolerance
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.goals import Goal
@@ -36,7 +37,9 @@ class Measured(NamedTuple):
     sets: Tensor
 
 
-def measure_attributions(game: Game, found: Found, cuts: Cuts) -> Measured:
+def measure_attributions(
+    game: Game, found: Found, cuts: Cuts, checks: tuple[Check, ...]
+) -> Measured:
     """Give what each single metric gives, in shared passes."""
     goal, given = Goal(game, game.everyone), given_scores(game, found.attributions, cuts.absolute)
     scores = toward_prediction(game, given)
@@ -61,6 +64,8 @@ def measure_attributions(game: Game, found: Found, cuts: Cuts) -> Measured:
         "smallest_sufficient": smallest(by_size.sufficiency),
         "smallest_necessary": smallest(by_size.necessity),
     }
+    if checks:
+        values |= _under_checks(goal, ranks < top, checks, values)
     if not game.distance.shape:
         outputs, negated = parts[1].clone(), (scores != given).any(1)
         if negated.any():  # these areas follow the output itself, and so the scores' own signs
@@ -73,3 +78,22 @@ def measure_attributions(game: Game, found: Found, cuts: Cuts) -> Measured:
         "threshold": torch.stack(by_threshold.negative_logs(), 1),
     }
     return Measured(values, curves, scores, ranks < top)
+
+
+def _under_checks(
+    goal: Goal, sets: Tensor, checks: tuple[Check, ...], plain: dict[str, Tensor]
+) -> dict[str, Tensor]:
+    """Each gap's mean over the reference and the fair checks, as a search with a size has it."""
+    shares = torch.stack([check.side_shares(goal, sets.unsqueeze(1))[:, 0] for check in checks])
+    worse = shares.amax(2)
+    by_gap = {
+        "sufficiency_gap": shares[..., KEPT],
+        "necessity_gap": shares[..., REMOVED],
+        "unified_gap": worse,
+    }
+    means = {
+        f"robust_{name}": (plain[name] + goal.scale[:, 0] * own.nansum(0))
+        / (1 + own.isfinite().sum(0))
+        for name, own in by_gap.items()
+    }
+    return means | {"robust": (~(worse > HALF_WAY).any(0)).to(worse.dtype)}

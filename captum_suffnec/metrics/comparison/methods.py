@@ -139,8 +139,9 @@ class Method:
             return tuple(part[rows] for part in read_attributions(self.source))
         offered = {k: v for k, v in batch.arguments.items() if k != "inputs" and v is not None}
         if isinstance(self._inner, SetAttribution):
-            own_cut = self.keywords.keys() & {"atol", "rtol"}
-            offered |= {k: v for k, v in shared.items() if not (own_cut and k == "size")}
+            withheld = {"size"} if self.keywords.keys() & {"atol", "rtol"} else set()
+            withheld |= {"robust"} - inspect.signature(self._inner.attribute).parameters.keys()
+            offered |= {k: v for k, v in shared.items() if k not in withheld}
         else:
             if isinstance(offered.get("target"), str):  # Captum has no word for the whole output
                 del offered["target"]

@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Container
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+# What a quantity judges: the top set under the checks too, that set alone, or the whole ranking.
+Scope = Literal["checks", "reference", "ranking"]
 
 
 class Quantity(NamedTuple):
@@ -10,15 +13,17 @@ class Quantity(NamedTuple):
 
     Attributes:
         name: Its key in ``Comparison.values``.
-        of_top_set: Whether it judges the set within ``size``, and so stands in the main table.
+        scope: What it judges, and so the table that it stands in.
         leads: Whether it may rank the methods, lowest first. The first such that a run has does.
-        least: The bound of its values, and so of an interval.
+        least: The lower bound of its values, and so of an interval.
+        most: The upper one.
     """
 
     name: str
-    of_top_set: bool = False
+    scope: Scope = "ranking"
     leads: bool = False
     least: float = 0.0
+    most: float = math.inf
 
     @property
     def label(self) -> str:
@@ -26,9 +31,13 @@ class Quantity(NamedTuple):
 
 
 QUANTITIES = (
-    Quantity("sufficiency_gap", of_top_set=True),
-    Quantity("necessity_gap", of_top_set=True),
-    Quantity("unified_gap", of_top_set=True, leads=True),
+    Quantity("robust_sufficiency_gap", "checks"),
+    Quantity("robust_necessity_gap", "checks"),
+    Quantity("robust_unified_gap", "checks", leads=True),
+    Quantity("robust", "checks", most=1.0),
+    Quantity("sufficiency_gap", "reference"),
+    Quantity("necessity_gap", "reference"),
+    Quantity("unified_gap", "reference", leads=True),
     Quantity("sufficiency_area"),
     Quantity("necessity_area"),
     Quantity("smallest_sufficient"),
@@ -38,8 +47,8 @@ QUANTITIES = (
 )
 
 
-def recorded(names: Container[str]) -> list[Quantity]:
-    return [one for one in QUANTITIES if one.name in names]
+def recorded(names: Container[str], scope: Scope | None = None) -> list[Quantity]:
+    return [one for one in QUANTITIES if one.name in names and scope in (None, one.scope)]
 
 
 def leading(names: Container[str]) -> Quantity:

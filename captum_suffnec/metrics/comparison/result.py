@@ -87,12 +87,13 @@ class Comparison:
             warnings.warn(message, stacklevel=2)
         return to_comparison(Records(map(folder.read, done)), manifest["settings"])
 
-    def estimate(self, method: str, metric: str = "unified_gap") -> Estimate:
+    def estimate(self, method: str, metric: str | None = None) -> Estimate:
         """Estimate a method's mean, over the examples where it worked.
 
         Args:
             method: One of ``methods``.
-            metric: A key of ``values``.
+            metric: A key of ``values``. Default: the one that ranks the methods, which is
+                ``"robust_unified_gap"`` under the checks, and else ``"unified_gap"``.
 
         Returns:
             The ``mean``, the ``low`` and ``high`` ends of its 95% interval, and the count ``n``.
@@ -100,17 +101,18 @@ class Comparison:
         Raises:
             ValueError: There is no such method or metric.
         """
-        return estimate_mean(self._row(method, metric), recorded([metric])[0].least)
+        metric = metric or leading(self.values).name
+        row, (quantity,) = self._row(method, metric), recorded([metric])
+        found = estimate_mean(row, quantity.least)
+        return found._replace(high=min(found.high, quantity.most))
 
-    def difference(
-        self, method: str, other: str = CONTROL, metric: str = "unified_gap"
-    ) -> Estimate:
+    def difference(self, method: str, other: str = CONTROL, metric: str | None = None) -> Estimate:
         """Estimate ``method`` less ``other``, paired over the examples where both worked.
 
         Args:
             method: One of ``methods``.
             other: Another. Default: the random control.
-            metric: A key of ``values``.
+            metric: As for :meth:`estimate`.
 
         Returns:
             As :meth:`estimate`. For a gap, ``high < 0`` says that ``method`` is clearly better.
@@ -118,6 +120,7 @@ class Comparison:
         Raises:
             ValueError: There is no such method or metric.
         """
+        metric = metric or leading(self.values).name
         return estimate_mean(self._row(method, metric) - self._row(other, metric))
 
     def _row(self, method: str, metric: str) -> np.ndarray:
@@ -194,11 +197,12 @@ class Comparison:
         Args:
             path: The file, which is replaced if it exists.
         """
-        others = [one for one in recorded(self.values) if not one.of_top_set]
-        tables = {
-            f"Gaps of the top features (size={self.size}); lower is better": self._summary(),
-            "Over all sizes; lower is better, but for insertion": self._table(others),
-        }
+        tables = {f"Gaps of the top features (size={self.size}); lower is better": self._summary()}
+        if checked := leading(self.values).scope == "checks":
+            plain = self._table(recorded(self.values, "reference"))
+            tables["The same under the given reference alone"] = plain
+        others = self._table(recorded(self.values, "ranking"))
+        tables["Over all sizes; lower is better, but for insertion"] = others
         failures = [
             {
                 "method": name,
@@ -216,8 +220,9 @@ class Comparison:
         }
         figures = {"Gaps over sizes": self.plot_sizes(), "Over thresholds": self.plot()}
         lead = leading(self.values).label
+        page = report_page(len(self.examples), tables, figures, galleries, lead, checked)
         with atomically(Path(path)) as file:
-            file.write(report_page(len(self.examples), tables, figures, galleries, lead).encode())
+            file.write(page.encode())
 
     def _table(self, quantities: list[Quantity]) -> list[dict[str, str]]:
         return [
@@ -232,11 +237,12 @@ class Comparison:
         return paired.mean() if paired.count() else math.inf
 
     def _summary(self) -> list[dict[str, str]]:
-        rows = self._table([one for one in recorded(self.values) if one.of_top_set])
         lead = leading(self.values)
+        shown = [one for one in recorded(self.values) if one.scope == lead.scope or one.leads]
+        rows = self._table(shown)
         for row in rows:
             name = row["method"]
-            paired = "-" if name == CONTROL else str(self.difference(name, metric=lead.name))
+            paired = "-" if name == CONTROL else str(self.difference(name))
             row[f"{lead.label.removesuffix(' gap')}, less random"] = paired
             row["s per example"] = f"{self.seconds[name] / len(self.examples):.2g}"
             row["failed"] = str(len(self.errors[name]))

@@ -45,6 +45,7 @@ def compare(
     sizes: Sequence[float] = _SIZES,
     thresholds: Sequence[float] = THRESHOLDS,
     absolute: bool = False,
+    robust: bool | None = None,
     batch_size: int = 32,
     device: torch.device | str | None = None,
     output_dir: str | PathLike[str] | None = None,
@@ -68,6 +69,9 @@ def compare(
             fraction (float). A method's own set is cut to this, and never filled up.
         sizes: Fractions for the curves and areas. 0 and 1 are added.
         thresholds: For the curves of the paper's Figure 4.
+        robust: Whether to score each top set under other fills and views too, and rank the
+            methods by that, so that none wins by drawing with its mask. This library's classes
+            get it too. Default: yes for float inputs with ``smooth_dims``.
         batch_size: Examples per batch, if ``data`` is in memory or a ``Dataset``.
         device: Where batches go. Default: to the model's parameters, if it is a module.
         output_dir: A folder for results, batch by batch. The same call resumes from it.
@@ -97,7 +101,7 @@ def compare(
     destination, seed = Destination(model, device), _read_seed(problem.pop("seed", 0))
     reader = Reader(data, following, batch_size, "data", destination)
     cuts = _read_cuts(size, sizes, thresholds, absolute)
-    scorer = Scorer(destination, read_methods(methods), cuts, seed, problem)
+    scorer = Scorer(destination, read_methods(methods), cuts, seed, problem, robust)
     folder = None if output_dir is None else RunFolder(Path(output_dir), "compare")
     ready = {name: method for name, method in scorer.methods.items() if method.is_ready}
     own, whole = Records(), Records()

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.arguments import format_inputs
+from captum_suffnec.core.checks import make_checks, read_robust
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.model.calling import borrowed
 from captum_suffnec.core.model.extras import format_extra_args, unwrapped
@@ -45,6 +46,7 @@ class Scorer:
     cuts: Cuts
     seed: int
     problem: dict[str, Any]
+    robust: bool | None
     _one_output: bool | None = field(default=None, init=False)
 
     @property
@@ -59,6 +61,7 @@ class Scorer:
     def identify(self, first: Batch) -> Identity:
         problem = {k: v for k, v in self.problem.items() if k != "internal_batch_size"}
         with self._game(self._prepared(first)) as game:
+            problem |= {"robust": True} if read_robust(game, self.robust) else {}
             parts = {
                 "weights": weights_of(self.forward_func, game.profile),
                 "settings": (self.cuts, self.seed, problem),
@@ -70,17 +73,24 @@ class Scorer:
         batch, entries = self._prepared(batch), {}
         shared = {name: self.problem[name] for name in _OWN_OPTIONS if name in self.problem}
         shared |= {"size": self.cuts.size, "seed": self.seed}
+        shared |= {} if self.robust is None else {"robust": self.robust}
         with self._game(batch) as game:
+            checks = make_checks(game) if read_robust(game, self.robust) else ()
             for name, stored in methods.items():
                 singly = bool(stored and stored.get("singly"))
                 with game.model.precision():
                     method = self._method(name, game, batch)
                     attempt = method.attempt(batch, shared, self.seed, singly)
-                measured = measure_attributions(game, attempt.found, self.cuts)
+                measured = measure_attributions(game, attempt.found, self.cuts, checks)
                 entries[name] = _entry(game, batch.start, attempt, measured)
         return entries
 
     def agree(self, stored: Record, fresh: Record, slack: float) -> bool:
+        if "robust" in fresh["values"] and "robust" not in stored["values"]:
+            raise ValueError(
+                "output_dir holds a run that was scored without the checks. Pass robust=False to "
+                "resume it, or choose a new folder. Nothing in it was changed."
+            )
         unit = np.max(fresh["curves"]["size"])
         pairs = [(stored["curves"]["size"], fresh["curves"]["size"], unit)]
         pairs += [(stored["values"].get(name), own, unit) for name, own in fresh["values"].items()]
