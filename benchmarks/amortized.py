@@ -1,15 +1,19 @@
 """The amortized explainer on test images, beside Captum and the per-example solver."""
 
 import argparse
+import time
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import torch
 from captum import attr
 from common import median_seconds, print_table, timed
-from small_images import cifar10, fashion_mnist, train_convnet
+from small_images import cifar10, fashion_mnist, train_convnet, train_lenet
 
 from captum_suffnec import AmortizedMask, UnifiedMask, metrics
+
+CHECKED = {"robust unified gap": "robust_unified_gap", "robust sets": "robust"}
 
 
 def captum_scores(model, x, target):
@@ -72,12 +76,13 @@ def score(model, x, target, others, attributions):
     }
 
 
-def fitted(model, images, path):
-    """Train with the defaults, unless an earlier run left its network."""
+def fitted(model, images, path, robust):
+    """Train, unless an earlier run left its network."""
     if path and path.exists():
         return AmortizedMask.load(path, model)
     explainer = AmortizedMask(model, activation="softmax")
-    print(f"fit: {timed(explainer.fit, images, show_progress=False)[1] / 60:.1f} minutes")
+    _, seconds = timed(explainer.fit, images, robust=robust, show_progress=False)
+    print(f"fit: {seconds / 60:.1f} minutes")
     if path:
         explainer.save(path)
     return explainer
@@ -88,13 +93,16 @@ def run(name, splits, arguments):
     model = train_convnet(images, labels).to(arguments.device)
     x, truth = (part[: arguments.count].to(arguments.device) for part in (x, truth))
     target = model(x).argmax(1)
-    explainer = fitted(model, images, arguments.networks and arguments.networks / f"{name}.npz")
+    robust = not arguments.plain
+    path = arguments.networks and arguments.networks / f"{name}{'-robust' * robust}.npz"
+    explainer = fitted(model, images, path, robust)
     ours = {
         "UnifiedMask": UnifiedMask(model, activation="softmax").explain,
         "AmortizedMask": explainer.explain,
         "AmortizedMask, refine=10": partial(explainer.explain, refine=10),
     }
-    ours = {key: partial(explain, x, target=target, size=0.1) for key, explain in ours.items()}
+    question = {"target": target, "size": 0.1, "robust": robust}
+    ours = {key: partial(explain, x, **question) for key, explain in ours.items()}
     seconds = dict(zip(ours, median_seconds(*ours.values(), repeats=1), strict=True))
     found = captum_scores(model, x, target) | {key: call().mask for key, call in ours.items()}
     others = of_other_classes(x, truth, target)
@@ -108,6 +116,25 @@ def run(name, splits, arguments):
     print(f"one pass is {seconds['UnifiedMask'] / seconds['AmortizedMask']:.0f}x faster")
 
 
+def ablate(name, splits, arguments):
+    """Short fits for a LeNet, with and without the checks and the leak penalty."""
+    (images, labels), (x, truth) = splits
+    model = train_lenet(images, labels).to(arguments.device)
+    x, truth = (part[: arguments.count].to(arguments.device) for part in (x, truth))
+    target, rows = model(x).argmax(1), []
+    others = of_other_classes(x, truth, target)
+    for robust, leak_penalty in product((False, True), (1, 0)):
+        options = {"robust": robust, "leak_penalty": leak_penalty}
+        explainer, start = AmortizedMask(model, activation="softmax"), time.process_time()
+        explainer.fit(images, steps=arguments.ablate, show_progress=False, **options)
+        cost = {"CPU ms per step": 1000 * (time.process_time() - start) / arguments.ablate}
+        mask = explainer.explain(x, target=target, size=0.1, robust=False).mask
+        compared = metrics.compare(model, x, {"sets": mask}, size=0.1, activation="softmax")
+        checked = {label: compared.estimate("sets", one).mean for label, one in CHECKED.items()}
+        rows.append(options | score(model, x, target, others, mask) | checked | cost)
+    print_table(f"{name}, accuracy {(target == truth).float().mean():.1%}", rows)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fashion", help="the folder of Fashion-MNIST's idx.gz files")
@@ -115,8 +142,11 @@ if __name__ == "__main__":
     parser.add_argument("--networks", type=Path, help="a folder that keeps the fitted networks")
     parser.add_argument("--count", type=int, default=300)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--plain", action="store_true", help="fit and explain with robust=False")
+    parser.add_argument("--ablate", type=int, metavar="STEPS", help=ablate.__doc__)
     arguments = parser.parse_args()
+    measure = ablate if arguments.ablate else run
     if arguments.cifar:
-        run("CIFAR-10", cifar10(arguments.cifar), arguments)
+        measure("CIFAR-10", cifar10(arguments.cifar), arguments)
     if arguments.fashion:
-        run("Fashion-MNIST", fashion_mnist(arguments.fashion), arguments)
+        measure("Fashion-MNIST", fashion_mnist(arguments.fashion), arguments)

@@ -7,10 +7,11 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from captum_suffnec.amortized.removal import FittedRemoval
 from captum_suffnec.core.storage import Format, load_fields, save_fields
 from captum_suffnec.runs.identity import Identity
 
-_NETWORK = Format(1, "AmortizedMask.save")
+_NETWORK = Format(2, "AmortizedMask.save")
 _CHECKPOINT = Format(2, "AmortizedMask.fit")
 Weights = dict[str, Tensor]
 
@@ -55,6 +56,7 @@ class CheckpointFile:
 
     path: Path
     identity: Identity
+    robust: bool
 
     def save(self, progress: Progress, network: nn.Module, optimiser: Optimizer) -> None:
         values: dict[str, Any] = asdict(self.identity) | {"history": progress.history}
@@ -72,6 +74,11 @@ class CheckpointFile:
             return None
         _, values = load_fields(self.path, _CHECKPOINT, ["checkpoint"])
         # Format 1 holds the digests alone, under another name.
+        if self.robust and "identity" in values:
+            raise ValueError(
+                f"checkpoint {self.path} is from a run without the checks. Pass robust=False to "
+                "resume it, or pass another path."
+            )
         stored = Identity.read({"fingerprints": values.get("identity")} | values)
         if differing := self.identity.differences(stored, "model outputs"):
             raise self.refusal(" and ".join(differing))
@@ -84,14 +91,20 @@ class CheckpointFile:
         )
 
 
-def save_network(path: Path, settings: dict[str, Any], network: nn.Module) -> None:
-    values = {"settings": settings} | _prefixed("weights", network.state_dict())
+def save_network(
+    path: Path, settings: dict[str, Any], network: nn.Module, removal: FittedRemoval
+) -> None:
+    values = {"settings": settings | {"fitted_with": removal.names}}
+    values |= _prefixed("weights", network.state_dict()) | _prefixed("removal", removal.to_fields())
     save_fields(path, _NETWORK, "AmortizedMask", values)
 
 
-def load_network(path: Path) -> tuple[dict[str, Any], Weights]:
+def load_network(path: Path) -> tuple[dict[str, Any], Weights, FittedRemoval]:
     _, values = load_fields(path, _NETWORK, ["AmortizedMask"])
-    return values["settings"], _under("weights", values)
+    settings = values["settings"]
+    # Format 1 has the names and no values, so each call must pass those.
+    removal = FittedRemoval.from_fields(settings["fitted_with"], _under("removal", values))
+    return settings, _under("weights", values), removal
 
 
 def _prefixed(prefix: str, values: dict[str, Any]) -> dict[str, Any]:

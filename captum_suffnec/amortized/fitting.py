@@ -17,8 +17,10 @@ from captum_suffnec.amortized.files import CheckpointFile
 from captum_suffnec.amortized.layout import Layout
 from captum_suffnec.amortized.loss import Recipe
 from captum_suffnec.amortized.networks import default_network
+from captum_suffnec.amortized.removal import FittedRemoval
 from captum_suffnec.amortized.training import Plan, Training
 from captum_suffnec.core.arguments import format_inputs
+from captum_suffnec.core.checks import read_robust
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.model.finite import numbered
@@ -73,6 +75,7 @@ class Fitting:
     ) -> None:
         self._forward_func, self._recipe, self._seed = forward_func, recipe, seed
         self._destination = Destination(forward_func, problem.pop("device", None))
+        self._robust = problem.pop("robust", None)
         self._distributed, target = problem.pop("distributed", None), problem.pop("target", None)
         if isinstance(target, list) or math.prod(getattr(target, "shape", ())) > 1:
             target = None  # labels
@@ -88,7 +91,7 @@ class Fitting:
         schedule: tuple[int | None, int | None, int, float],
         checkpoint: Path | None,
         show_progress: bool,
-    ) -> tuple[nn.Module, Layout, list[dict[str, float]]]:
+    ) -> tuple[nn.Module, Layout, FittedRemoval, list[dict[str, float]]]:
         """Train on ``(data, validation)``, for ``(steps, epochs, batch size, learning rate)``."""
         with torch.inference_mode(False), seeded(self._seed), ExitStack() as stack:
             workers = stack.enter_context(join_workers("fit", self._distributed))
@@ -100,22 +103,24 @@ class Fitting:
                 plan = self._plan(game, len(data.members), *schedule)
                 network = default_network(layout, game) if own is None else own
                 network.to(game.everyone.device)
-                training = Training(network, layout, plan, self._open, path, workers)
+                robust = read_robust(game, self._robust)
+                training = Training(network, layout, plan, self._open, path, workers, robust)
                 file = None
                 if checkpoint:
                     stack.enter_context(
                         exclusively(checkpoint, f"checkpoint {checkpoint}", workers)
                     )
                     identify = partial(self._identify, game, training, sample, data, held_out)
-                    file = CheckpointFile(checkpoint, workers.lead(identify))
+                    file = CheckpointFile(checkpoint, workers.lead(identify), robust)
             history = training.run(data, held_out, file, show_progress)
-        return network, layout, history
+        return network, layout, FittedRemoval.of(self._problem | self._following, sample), history
 
     def _identify(
         self, game: Game, training: Training, sample: Arguments, data: Examples, held_out: Examples
     ) -> Identity:
         plan, network = training.plan, training.network
         problem = self._problem | self._following | {"internal_batch_size": None}
+        problem |= {"robust": True} if training.robust else {}
 
         def digests(examples: Examples, numbers: Tensor) -> list[str]:
             with seeded(self._seed):

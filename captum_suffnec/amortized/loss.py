@@ -1,12 +1,14 @@
 """One training step's questions, and the loss of the network's answers."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from captum_suffnec.core.checks import Check
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.goals import Goal
 from captum_suffnec.core.model.fast_path import FastPath
@@ -76,6 +78,7 @@ class Lesson:
         neighbours: ``(B, K)``; the output that is explained, on each example's neighbour.
         noise: ``(B, mask draws, features)``, logistic.
         progress: From 0 to 1 over the run.
+        check: It takes the reference's place for the examples that it is fair to.
     """
 
     game: Game
@@ -85,6 +88,7 @@ class Lesson:
     noise: Tensor
     progress: float
     path: FastPath
+    check: Check | None
 
     def gradient(self, scores: Tensor) -> Tensor:
         """The loss's gradient for ``(B, features)`` scores; zero with nothing to explain."""
@@ -104,9 +108,20 @@ class Lesson:
             found = found / (found.norm(dim=1, keepdim=True) + floor)
         return gradient.index_copy_(0, examples, found)
 
-    @property
-    def _draws(self) -> Tensor:
-        return torch.arange(self.game.n_draws, device=self.size.device)
+    def _draws(self, game: Game) -> Tensor:
+        return torch.arange(game.n_draws, device=self.size.device)
+
+    def _outputs(self, goal: Goal, sets: Tensor) -> Iterator[tuple[Tensor, Goal, Tensor]]:
+        """Yield the places, goal and outputs of the examples under the reference, and the check."""
+        fair = self.check.fair[goal.examples] if self.check else goal.examples < 0
+        if not fair.all():
+            own = goal[~fair]
+            yield ~fair, own, soft_outputs(own, sets[~fair], self._draws(own.game), self.path)
+        if self.check and fair.any():
+            own = replace(goal[fair], game=self.check.game)
+            outputs = soft_outputs(own, sets[fair], self._draws(own.game), self.path)
+            past = own.side_shortfalls(own.mean(outputs)) == 0  # which a check does not mind
+            yield fair, own, outputs.detach().where(past.unsqueeze(3), outputs)
 
     def _now(self, ends: tuple[float, float]) -> float:
         return ends[0] * (ends[1] / ends[0]) ** self.progress
@@ -116,9 +131,10 @@ class Lesson:
         noisy = scores + self._now(_NOISE) * self.noise[examples, 0]
         logits = (noisy * self._now(_SHARPNESS)).where(self.game.removable[examples], BARRED)
         sets = CutAtArea.apply(logits, self.size[examples].unsqueeze(1).float(), 0.0).unsqueeze(1)
-        outputs = soft_outputs(goal, sets, self._draws, self.path)
-        gap = goal.gaps(goal.mean(outputs)) / (1 if goal.in_log_odds else goal.scale)
-        loss = goal.loss(outputs) + _GAP_WEIGHT * gap[:, 0]
+        loss = goal.scale.new_zeros(len(examples))
+        for places, own, outputs in self._outputs(goal, sets):
+            gap = own.gaps(own.mean(outputs)) / (1 if own.in_log_odds else own.scale)
+            loss[places] = (own.loss(outputs) + _GAP_WEIGHT * gap[:, 0]).to(loss)
         if not (self.recipe.leak_penalty and self.recipe.alpha and self.game.features.smooth):
             return loss
         leak = self._leak(sets, examples, goal.in_log_odds)
@@ -128,7 +144,7 @@ class Lesson:
         """How far a set's shape alone, kept from a neighbour, moves the output toward f(x)."""
         game = self.game
         swapped = game.with_inputs(tuple(x[neighbours_of(game.everyone)] for x in game.inputs))
-        values = swapped.relaxed(sets, examples, self._draws, self.path, log_odds)[:, 0]
+        values = swapped.relaxed(sets, examples, self._draws(game), self.path, log_odds)[:, 0]
         goal, empty, own = (v[examples] for v in (game.prediction, game.empty, self.neighbours))
         lacks_evidence = game.distance(own, empty) < game.distance(goal, own)
         if log_odds:
@@ -140,7 +156,9 @@ class Lesson:
     def _by_penalty(self, goal: Goal, scores: Tensor, form: Penalties) -> Tensor:
         allowed = self.game.removable[goal.examples]
         sets = bernoulli_sets(scores, self.noise[goal.examples], allowed, form)
-        gap = goal.gaps(goal.mean(soft_outputs(goal, sets, self._draws, self.path)))[:, 0]
+        gap = goal.scale.new_zeros(len(scores))
+        for places, own, outputs in self._outputs(goal, sets):
+            gap[places] = own.gaps(own.mean(outputs))[:, 0].to(gap)
         return gap + penalty(scores.sigmoid() * allowed, self.game.features.grids, allowed, form)
 
 

@@ -27,6 +27,7 @@ from captum_suffnec.amortized.loss import (
     standardised,
 )
 from captum_suffnec.amortized.proposal import Proposal, network_scores
+from captum_suffnec.core.checks import check_names, make_check, make_checks
 from captum_suffnec.core.constraints import Size
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.model.fast_path import FastPath
@@ -83,6 +84,7 @@ class Training:
     open_batch: OpenBatch
     path: FastPath
     workers: Workers
+    robust: bool
 
     def run(
         self, data: Examples, held_out: Examples, file: CheckpointFile | None, show: bool
@@ -149,7 +151,7 @@ class Training:
                     batches = data.fetch(list(islice(numbers, between)))
                 with self.open_batch(next(batches), seed, _TRAINING_DRAWS) as game:
                     self.layout.check(game, "data")
-                    self._learn(network.train(), game, step / self.plan.steps)
+                    self._learn(network.train(), game, step)
             share = min(1.0, (step + 1) / _WARM_UP) * (1 - step / self.plan.steps)
             self._optimiser.param_groups[0]["lr"] = self.plan.learning_rate * share
             nn.utils.clip_grad_norm_(network.parameters(), 1.0)
@@ -176,9 +178,9 @@ class Training:
             yield queue[:size][self._share]
             queue = queue[size:]
 
-    def _learn(self, network: nn.Module, game: Game, progress: float) -> None:
+    def _learn(self, network: nn.Module, game: Game, step: int) -> None:
         """Leave this batch's gradient in the network."""
-        lesson = self._lesson(game, progress)
+        lesson = self._lesson(game, step)
         game = lesson.game
         with torch.enable_grad():
             condition = self.layout.condition(game, game.everyone, lesson.size)
@@ -188,7 +190,7 @@ class Training:
         gradient = game.model.within_memory(lambda: lesson.gradient(scores))
         scores.backward(gradient * self.workers.count / self.plan.batch_size)
 
-    def _lesson(self, game: Game, progress: float) -> Lesson:
+    def _lesson(self, game: Game, step: int) -> Lesson:
         recipe, size, generator = self.plan.recipe, self.plan.batch_size, game.generator("solver")
         # Drawn for the whole batch, whichever part of it this worker holds.
         chances = Chances(*torch.rand(3, size, generator=generator)[:, self._share].to(game.scale))
@@ -200,10 +202,14 @@ class Training:
             columns = pick_columns(game, chances)
             game, neighbours = game.on_columns(columns), neighbours.gather(1, columns.unsqueeze(1))
         sizes = pick_sizes(game, recipe, chances)
-        return Lesson(game, recipe, sizes, neighbours, noise, progress, self.path)
+        turns = [None, *(check_names(game) if self.robust else ())]
+        name = turns[step % len(turns)]
+        check = None if name is None else make_check(game, name)
+        progress = step / self.plan.steps
+        return Lesson(game, recipe, sizes, neighbours, noise, progress, self.path, check)
 
     def _validate(self, held_out: Examples) -> float:
-        """The mean gap of hard sets at the middle size, on the top output."""
+        """The mean gap of hard sets at the middle size, on the top output, with any checks."""
         batches = held_out.members.split(self.plan.batch_size)
         own = batches[self.workers.rank :: self.workers.count]
         self.workers.copy_first(self.network.eval().buffers())  # as in the checkpoint
@@ -218,7 +224,8 @@ class Training:
             if self.layout.columns is None:
                 game = game.on_columns(game.prediction.argmax(1))
             middle = Size(math.sqrt(math.prod(recipe.sizes)))
-            objective = make_objective(game, middle, recipe.alpha, game.removable)
+            checks = make_checks(game) if self.robust else ()
+            objective = make_objective(game, middle, recipe.alpha, game.removable, None, checks)
             proposal = Proposal(self.network, self.layout)
             found = proposal.solve(objective, silently)
             return float(objective.gaps(found.sets.unsqueeze(1)).sum())

@@ -1,6 +1,5 @@
 """The explainer that is trained once."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import asdict
 from os import PathLike
@@ -16,6 +15,7 @@ from captum_suffnec.amortized.layout import Layout
 from captum_suffnec.amortized.loss import Recipe
 from captum_suffnec.amortized.networks import default_network
 from captum_suffnec.amortized.proposal import Proposal
+from captum_suffnec.amortized.removal import FittedRemoval
 from captum_suffnec.attr.base import SetAttribution, logged
 from captum_suffnec.attr.keywords import NO_SINGLE_SIZE, NO_START, FitKeywords, ProposalKeywords
 from captum_suffnec.core.arguments import TensorOrTuple, format_inputs
@@ -31,8 +31,6 @@ from captum_suffnec.validation import check_count
 
 # Arguments that hold code, which no file stores.
 _CODE = ("network", "activation", "distance", "layer")
-# What says how features are removed. A call that forgets one asks another question.
-_REMOVAL = (("baselines", "reference"), ("fixed",), ("feature_mask",))
 
 
 @public()
@@ -75,7 +73,7 @@ class AmortizedMask(SetAttribution):
         self.alpha, self.network, self._own_network = check_alpha(alpha), network, network
         self.history: list[dict[str, float]] = []
         self._layout: Layout | None = None
-        self._fitted_with: list[str] = []
+        self._removal = FittedRemoval()
 
     @public(refuses=NO_SINGLE_SIZE)
     def fit(
@@ -122,16 +120,14 @@ class AmortizedMask(SetAttribution):
         problem: dict[str, Any] = dict(options)
         seed = problem.pop("seed", 0)
         recipe = Recipe(self.alpha, sizes, leak_penalty, penalties)
-        given = [name for group in _REMOVAL for name in group if problem.get(name) is not None]
         fitting = Fitting(self.forward_func, self._model_options, problem, recipe, seed)
-        self.network, self._layout, self.history = fitting.run(
+        self.network, self._layout, self._removal, self.history = fitting.run(
             self._own_network,
             (data, validation),
             (steps, epochs, batch_size, learning_rate),
             None if checkpoint is None else Path(checkpoint),
             show_progress,
         )
-        self._fitted_with = given
         return self
 
     @logged
@@ -169,9 +165,9 @@ class AmortizedMask(SetAttribution):
     ) -> Explanation:
         """Propose each example's set, and verify it on the model.
 
-        Pass the ``baselines``, ``reference``, ``fixed`` and ``feature_mask`` of :meth:`fit`
-        again: they are not kept. The network does not see ``additional_forward_args``, and a
-        group's score is the mean of its elements'.
+        ``baselines``, ``reference``, ``fixed`` and ``feature_mask`` default to those of
+        :meth:`fit`. The network does not see ``additional_forward_args``, and a group's score is
+        the mean of its elements'.
 
         Args:
             inputs: Shaped like the training data.
@@ -180,8 +176,9 @@ class AmortizedMask(SetAttribution):
             Each example's set, with its gaps as measured on the model and its status.
 
         Raises:
-            ValueError: This object is not fitted, or was fitted on other shapes; or both
-                ``refine`` and ``solver`` are given.
+            ValueError: This object is not fitted, or was fitted on other shapes; both ``refine``
+                and ``solver`` are given; or an argument of :meth:`fit` is left out that differed
+                by example, or that the loaded file could not hold.
         """
         network, layout = self._fitted()
         tensors = format_inputs(inputs)
@@ -199,7 +196,7 @@ class AmortizedMask(SetAttribution):
             "feature_mask": feature_mask,
             "solver": Proposal(network, layout, refiner),
         }
-        self._warn_if_forgotten(given)
+        given = self._removal.complete(given)
         device = tensors[0].device
         with self._call(inputs, **given) as call, borrowed(network.to(device), device):
             layout.check(call.game, "inputs")
@@ -207,6 +204,9 @@ class AmortizedMask(SetAttribution):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the network and its settings to a versioned ``.npz`` archive, without pickle.
+
+        It includes the ``baselines``, ``fixed`` and ``feature_mask`` of :meth:`fit`, if they suit
+        any example. A ``reference`` is not stored: pass it to each call of a loaded explainer.
 
         Args:
             path: The file to write.
@@ -222,10 +222,9 @@ class AmortizedMask(SetAttribution):
             "activation": named,
             "needs": [name for name in _CODE if not isinstance(given[name], str | None)],
             "layout": asdict(layout),
-            "fitted_with": self._fitted_with,
             "history": self.history,
         }
-        save_network(Path(path), settings, network)
+        save_network(Path(path), settings, network, self._removal)
 
     @classmethod
     @public()
@@ -257,7 +256,7 @@ class AmortizedMask(SetAttribution):
             ValueError: The file is not a saved network of a known version, code that it needs
                 is missing, or ``network`` does not match its weights.
         """
-        settings, weights = load_network(Path(path))
+        settings, weights, removal = load_network(Path(path))
         activation = settings["activation"] if activation is None else activation
         code: dict[str, Any] = dict(zip(_CODE, (network, activation, distance, layer), strict=True))
         missing = [name for name in settings["needs"] if code[name] is None]
@@ -271,18 +270,8 @@ class AmortizedMask(SetAttribution):
         network = default_network(layout) if network is None else network
         _fill(network, weights, path)
         explainer.network, explainer._layout = network, layout
-        explainer.history, explainer._fitted_with = settings["history"], settings["fitted_with"]
+        explainer.history, explainer._removal = settings["history"], removal
         return explainer
-
-    def _warn_if_forgotten(self, options: dict[str, Any]) -> None:
-        absent = (group for group in _REMOVAL if all(options.get(name) is None for name in group))
-        forgotten = [name for group in absent for name in group if name in self._fitted_with]
-        if forgotten:
-            warnings.warn(
-                f"fit was given {' and '.join(forgotten)}, and this call is not, so its gaps "
-                "answer another question. Pass the same again, or baselines=0 if you mean zeros.",
-                stacklevel=4,
-            )
 
     def _fitted(self) -> tuple[nn.Module, Layout]:
         if self.network is None or self._layout is None:

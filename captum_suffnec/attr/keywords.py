@@ -54,6 +54,13 @@ class FANSKeywords(PoolKeywords, GameKeywords, SearchKeywords, total=False):
 class FitKeywords(CaptumKeywords, GameKeywords, total=False):
     """The problem that a network is trained for."""
 
+    robust: Annotated[
+        bool | None,
+        Keyword(
+            "Whether steps take turns among the reference and the other fills and views that a "
+            "robust set must stand. Default: yes for float inputs with ``smooth_dims``."
+        ),
+    ]
     device: Annotated[Any, Keyword("Where batches go. Default: to the model's parameters.")]
     distributed: Annotated[
         bool | None,

@@ -208,9 +208,9 @@ def stored_model(x):
     return x[:, 1:3].sum((1, 2))
 
 
-def stored_fit(checkpoint):
+def stored_fit(checkpoint, **options):
     x = 1 + torch.arange(80.0).view(10, 8, 1) % 7
-    return fit(stored_model, x, 40, smooth_dims=1, checkpoint=checkpoint, batch_size=8)
+    return fit(stored_model, x, 40, smooth_dims=1, checkpoint=checkpoint, batch_size=8, **options)
 
 
 def test_format_1_of_a_network_still_opens():
@@ -222,7 +222,10 @@ def test_format_1_of_a_network_still_opens():
 def test_format_1_of_a_checkpoint_still_resumes(tmp_path):
     path = shutil.copy(FIXTURES / "checkpoint-1.npz", tmp_path)
     stored = AmortizedMask.load(FIXTURES / "amortized-1.npz", stored_model)
-    torch.testing.assert_close(weights(stored_fit(path)), weights(stored), rtol=0, atol=0)
+    with pytest.raises(ValueError, match="Pass robust=False"):
+        stored_fit(path)
+    resumed = stored_fit(path, robust=False)
+    torch.testing.assert_close(weights(resumed), weights(stored), rtol=0, atol=0)
 
 
 def small_stored_fit(checkpoint):
@@ -241,7 +244,7 @@ def test_format_2_of_a_checkpoint_still_resumes(tmp_path):
 
 class Interrupted(Recorder):
     def forward(self, x):
-        if len(self.passes) == 70:
+        if len(self.passes) == 150:
             raise KeyboardInterrupt
         return super().forward(x)
 
@@ -279,7 +282,7 @@ def test_another_runs_checkpoint_is_refused_and_kept(tmp_path, part, change):
 @needs_linux
 def test_a_killed_fit_resumes_on_other_workers_with_the_single_process_result(tmp_path):
     checkpoint = tmp_path / "fit.npz"
-    assert torchrun(amortized_run, 2, checkpoint, tmp_path / "killed", fatal=70)[0] != 0
+    assert torchrun(amortized_run, 2, checkpoint, tmp_path / "killed", fatal=150)[0] != 0
     code, passes = torchrun(amortized_run, 3, checkpoint, tmp_path / "resumed")
     whole = Recorder(convnet())
     expected = weights(amortized_run.run(None, whole))
@@ -298,12 +301,6 @@ def test_a_start_for_the_per_example_solver_and_a_method_for_compare(table_expla
     assert result.unified_gap.max() < 1e-6
     compared = metrics.compare(gated, x, [table_explainer], **problem)
     assert compared.values["unified_gap"][0].max() < 1e-6
-
-
-def test_forgetting_the_fits_baselines_is_pointed_out(tmp_path):
-    fit(MODEL, ROWS, baselines=1.0).save(tmp_path / "network")
-    with pytest.warns(UserWarning, match="fit was given baselines"):
-        AmortizedMask.load(tmp_path / "network", MODEL).explain(ROWS, size=1)
 
 
 class Sharing(Conditioned):
