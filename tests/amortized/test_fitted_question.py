@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from toys import Recorder, randn
 
-from captum_suffnec import AmortizedMask, references
+from captum_suffnec import AmortizedMask, metrics, references
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 DATA = 5 + randn(10, 6).sigmoid()
@@ -109,6 +109,17 @@ def test_training_on_the_checks_makes_the_sets_robust():
         return explainer.explain(bursts(40, 1), size=4).robust.float().mean()
 
     assert robust_share(False) < 0.6 < 0.9 < robust_share(None)
+
+
+@pytest.mark.parametrize(("robust", "gap"), [(None, "robust_unified_gap"), (False, "unified_gap")])
+def test_validation_counts_the_checks_that_training_does(robust, gap):
+    explainer, x = AmortizedMask(peaks, network=Values()), bursts(6, 1) + randn(6, 32, 1) / 10
+    options = {"sizes": (0.05, 0.05), "validation": x, "smooth_dims": 1, "robust": robust}
+    explainer.fit(bursts(8, 0), steps=1, show_progress=False, **options)
+    compared = metrics.compare(peaks, x, {"fitted": explainer}, size=0.05, smooth_dims=1)
+    means = {name: compared.estimate("fitted", name).mean for name in compared.values}
+    assert abs(means["robust_unified_gap"] - means["unified_gap"]) > 0.01
+    assert explainer.history[0]["validation_gap"] == pytest.approx(means[gap], rel=1e-4)
 
 
 def test_a_step_pays_for_one_check_only():
