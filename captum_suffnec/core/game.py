@@ -218,6 +218,10 @@ class Game:
 
     def rounding(self) -> Tensor:
         """The difference in gap that counts as none: never a visible share of the scale."""
+        return self._rounding
+
+    @cached_property
+    def _rounding(self) -> Tensor:
         epsilon = min(self.model.epsilon, torch.finfo(torch.float32).eps)
         return self.rounding_at(epsilon).fmin(_INVISIBLE * self.scale)
 

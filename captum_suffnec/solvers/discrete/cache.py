@@ -122,18 +122,25 @@ class Caches:
         step = max(1, _VALUES_PER_CALL // (first.allowed.shape[1] + first.game.prediction.shape[1]))
         answers: list[tuple[list, list, list]] = [([], [], []) for _ in self._objectives]
         for start in range(0, len(sets), step):
-            rows = to_rows(sets[start : start + step], first.allowed).unsqueeze(1)
-            at = first.max_size.new_tensor(places[start : start + step])
-            parts = [objective[at] for objective in self._objectives]
+            parts = self._owners(places[start : start + step])
+            rows = to_rows(sets[start : start + step], first.allowed)
+            rows = rows.unflatten(0, (len(parts[0]), -1))
             predictions = parts[0].goal.predict(rows, self._sides)
             for part, columns in zip(parts, answers, strict=True):
                 for column, answer in zip(columns, _judge(part, rows, predictions), strict=True):
-                    column += answer[:, 0].tolist()
+                    column += answer.flatten(0, 1).tolist()
         for caches, columns in zip(self.of, answers, strict=True):
             gaps, passes, values = map(iter, columns)
             for place, own in wanted.items():
                 n = len(own)
                 caches[place].record(own, islice(gaps, n), [*islice(passes, n)], islice(values, n))
+
+    def _owners(self, places: list[int]) -> list[Objective]:
+        """Each objective with an example for every set, or with the one that owns them all."""
+        if places[0] == places[-1]:
+            return [caches[places[0]].objective for caches in self.of]
+        at = self._objectives[0].max_size.new_tensor(places)
+        return [objective[at] for objective in self._objectives]
 
 
 def _judge(objective: Objective, sets: Tensor, predictions: Tensor) -> tuple[Tensor, ...]:
