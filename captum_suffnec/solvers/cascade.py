@@ -14,7 +14,8 @@ from captum_suffnec.solvers.discrete.swap import MOST_FEATURES, Swap
 
 # Shares of rho(f(x), f_empty): a gap that no other set can clearly beat, and a gain that counts.
 _GOOD_ENOUGH, _GAIN = 0.03, 0.005
-_BEAM, _TRIAL, _SWAP = Beam(guided=False), Swap(rounds=10), Swap()
+_TOUCH_UP, _TRIAL, _SWAP = Swap(rounds=3), Swap(rounds=10), Swap()
+_BEAM = Beam(guided=False)
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,14 @@ class Cascade(Solver):
 
         by_beam = self._affords_beam(objective, found.size) & (not isinstance(self.first, Beam))
         by_swap = torch.full_like(by_beam, objective.allowed.shape[1] <= MOST_FEATURES)
+        if objective.minimises_size:  # after a beam has pruned, swaps seldom spare a feature
+            follow(_BEAM, by_beam)
+            follow(_SWAP, by_swap & ~by_beam)
+            return found
+        follow(_TOUCH_UP, by_swap)  # a few swaps often spare all the rest
         follow(_BEAM, by_beam)
-        # A beam prunes, and then swaps seldom spare a feature. Under a size they get a trial.
-        follow(_SWAP, by_swap & ~by_beam if objective.minimises_size else follow(_TRIAL, by_swap))
-        if not objective.minimises_size:
-            follow(_Smallest(self.first), ~by_swap & ~by_beam)
+        follow(_SWAP, follow(_TRIAL, by_swap))
+        follow(_Smallest(self.first), ~by_swap & ~by_beam)
         return found
 
     def _affords_beam(self, objective: Objective, size: Tensor) -> Tensor:
