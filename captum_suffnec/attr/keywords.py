@@ -49,6 +49,13 @@ class FANSKeywords(PoolKeywords, GameKeywords, SearchKeywords, total=False):
         int | float | None,
         Keyword("At most this many features (int), or this fraction, rounded up.", DEFAULT_SIZE),
     ]
+    robust: Annotated[
+        bool | None,
+        Keyword(
+            "Whether to keep the set to a few compact regions, and report on it under other fills "
+            "and views. Default: yes for float inputs with ``smooth_dims``."
+        ),
+    ]
 
 
 class FitKeywords(CaptumKeywords, GameKeywords, total=False):

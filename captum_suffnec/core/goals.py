@@ -12,6 +12,7 @@ from captum_suffnec.core.game import Game
 from captum_suffnec.core.sides import BOTH, KEPT, REMOVED, Sides, side_masks, weighted_sides
 
 _HUBER = 0.5
+_STEEPNESS = 10.0  # about the log-odds that a confident classifier gains on the whole way
 _LOG_ODDS_WEIGHT = 0.1
 _CERTAIN = 1e-7  # keeps the log-odds of 0 and 1 finite
 
@@ -148,6 +149,25 @@ class Goal:
         end = self.of_full_set()
         outward = (end - self.of_empty_set()) / self.scale[..., None, None]
         return self._cross_entropy(outputs, (end.logit(_CERTAIN) + overshoot * outward).sigmoid())
+
+    def margins(self, outputs: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
+        """``(E, 1, sides)``: how safely outputs lie within an ``(E, 1)`` share of the way from the
+        goal, on its near side and on its far side. They are log-odds, or on a like scale.
+        """
+        share = share.unsqueeze(1)
+        if not (self.in_log_odds and self.is_signed):
+            means, scale = self.mean(outputs), self.scale.unsqueeze(2)
+            short = self.side_shortfalls(means) / scale
+            return _STEEPNESS * (share - short), _STEEPNESS * (
+                share + short - self.side_gaps(means) / scale
+            )
+        end, origin = self.of_full_set()[..., 0], self.of_empty_set()[..., 0]
+        value, way = (
+            (_log_mean_sigmoid(outputs) - _log_mean_sigmoid(-outputs))[..., 0],
+            end - origin,
+        )
+        near, far = ((end + sign * share * way).logit(_CERTAIN) for sign in (-1, 1))
+        return (value - near) * way.sign(), (far - value) * way.sign()
 
     def _huber(self, side_gaps: Tensor) -> Tensor:
         shares = side_gaps[:, 0] / self.scale

@@ -40,6 +40,8 @@ class Objective:
         start: ``(E, F)`` ranks from 0 that the user offers as a start, or None.
         goal: The model's predictions and their gaps, for the solvers of this package.
         checks: The other fills and views that a robust set must stand, for the same solvers.
+        check_limits: The share of the way that a check may leave, when kept and when removed.
+        compact: Whether a gradient search is to keep to a few regions even with no fair check.
     """
 
     goal: Goal
@@ -49,6 +51,8 @@ class Objective:
     minimises_size: bool
     start: Tensor | None = None
     checks: tuple[Check, ...] = ()
+    check_limits: tuple[float, float] = (HALF_WAY, HALF_WAY)
+    compact: bool = False
 
     def __len__(self) -> int:
         return len(self.allowed)
@@ -139,9 +143,11 @@ class Objective:
             return Evaluation((gaps + total) / count, (shortfalls + total) / count)
         # One failure settles a set, so it is spared the other checks' passes.
         excess = torch.zeros_like(gaps)
+        limits = gaps.new_tensor([self.check_limits[side] for side in self.goal.sides])
         for check in self.checks:
             open_ = self.within(shortfalls) & (excess == 0)
-            excess += (check.shares(self.goal, sets, open_) - HALF_WAY).nan_to_num().relu()
+            over = check.side_shares(self.goal, sets, open_) - limits
+            excess += over.amax(2).nan_to_num().relu()
         tolerance = self.tolerance.unsqueeze(1)
         lifted = tolerance + (excess + _LEAST_LIFT) * tolerance.maximum(
             _LEAST_LIFT * self.goal.scale

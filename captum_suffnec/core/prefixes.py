@@ -10,7 +10,9 @@ from captum_suffnec.core.goals import Goal
 from captum_suffnec.core.objective import Objective
 
 _MASK_ELEMENTS = 2**24
-_RESOLUTION = 0.01  # of a bisected size
+_RESOLUTION, _CHECKED_RESOLUTION = 0.01, 0.05  # of a bisected size; a check's passes are dear
+_DEAR_SETS = 10  # a side's passes, after which a large model's checked size is not refined
+_FIRST_RUNG, _RUNG_GROWTH = 0.015, 1.25
 _SIZES_PER_ROUND, _FINEST_STEPS = 8, 32
 # Given some examples' places and their ``(E, S, F)`` sets, says which of those pass.
 Test = Callable[[Tensor, Tensor], Tensor]
@@ -55,8 +57,17 @@ def bisect(objective: Objective, ranks: Tensor, guess: Tensor, most: Tensor) -> 
     It gallops from the guess until that size is bracketed. ``most`` is taken to pass.
     """
     low, high, passed, probe = torch.zeros_like(most), most, most, guess
-    factor = 1.1
-    while (open_ := high - low > (_RESOLUTION * high).clamp_min(1)).any():
+    factor, resolution = 1.1, _CHECKED_RESOLUTION if objective.checks else _RESOLUTION
+    rows, examples = objective.game.model.counts, objective.goal.examples
+    dear = bool(objective.checks) and objective.game.has_dear_rows
+    allowance = _DEAR_SETS * len(objective.goal.sides) * objective.game.n_draws
+    last_row = rows[examples] + allowance
+
+    def unsettled() -> Tensor:
+        spent = (rows[examples] >= last_row) & (high < most) & dear
+        return (high - low > (resolution * high).clamp_min(1)) & ~spent
+
+    while (open_ := unsettled()).any():
         probe, part = probe.minimum(high - 1).maximum(low + 1), objective[open_]
         found = part.evaluate(prefixes(ranks[open_], probe[open_].unsqueeze(1)))
         met, reached = (open_.masked_scatter(open_, part.within(gaps)) for gaps in found)
@@ -66,6 +77,19 @@ def bisect(objective: Objective, ranks: Tensor, guess: Tensor, most: Tensor) -> 
         probe = torch.where(low == 0, down, torch.where(high == most, up, (low + high) // 2))
         factor = min(factor**2, 2.0)
     return Crossing(high, passed)
+
+
+def climb(objective: Objective, ranks: Tensor, failed: Tensor, most: Tensor) -> Tensor:
+    """Return a size above ``failed`` that passes, or else ``most``, in ever longer strides."""
+    size, open_, growth = failed, failed < most, _FIRST_RUNG
+    while open_.any():
+        size = (size + open_ * (size * growth).long().clamp_min(1)).minimum(most)
+        open_ &= size < most
+        if open_.any():
+            sets = prefixes(ranks[open_], size[open_].unsqueeze(1))
+            open_ = open_.masked_scatter(open_, ~objective[open_].passes(sets))
+        growth *= _RUNG_GROWTH
+    return size
 
 
 def scan(

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.arguments import Tensors, align, cast_like, moved, per_input, rows_of
-from captum_suffnec.references import FixedReference, SampledReference
+from captum_suffnec.references import FixedReference, Interpolate, SampledReference
 
 Fill = Tensor | SampledReference
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -79,7 +79,7 @@ class Removal:
 
     @cached_property
     def finite(self) -> bool:
-        fill = self.fill
+        fill = self.inputs if isinstance(self.fill, Interpolate) else self.fill
         return isinstance(fill, Tensor) and bool(self.inputs.sum().add(fill.sum()).isfinite())
 
     def _values(self, x: Tensor, keep: Tensor, examples: Tensor, draws: Tensor | None) -> Tensor:

@@ -10,7 +10,7 @@ from torch.nn import functional
 from captum_suffnec.references.base import SampledReference
 
 _DETAIL_LEVELS = 3  # halvings that take a kept element's detail away
-_NEAREST_WORK, _NEAREST_ROWS = 2**21, 8  # distances per axis of a row, and rows at a time
+_NEAREST_WORK, _NEAREST_ROWS = 2**19, 32  # distances per axis of a row, and rows at a time
 
 
 class Interpolate(SampledReference):

@@ -9,7 +9,7 @@ from torch import Tensor
 from captum_suffnec.core.constraints import DEFAULT_SIZE
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.objective import Objective
-from captum_suffnec.core.prefixes import bisect
+from captum_suffnec.core.prefixes import bisect, climb
 from captum_suffnec.solvers.base import Solution, best_of, pick, silently
 from captum_suffnec.solvers.discrete.beam import Beam
 
@@ -87,12 +87,12 @@ def _smallest(objective: Objective, drafts: Sequence[Solution]) -> Solution:
         # A ranking may fail again at larger sizes, so never search past one that passed.
         bound = roomy.where(met, most)
     reached, passed = bisect(objective, draft.ranks, draft.size, bound)
-    best = Solution(draft.ranks, passed.where(passed < most, reached))
+    best = Solution(draft.ranks, climb(objective, draft.ranks, reached, passed))
     jumped = (reached < passed) & (reached <= shortlist(objective.game))
     if jumped.any():
         part = objective[jumped]
         searched = _search_leaders(part, Solution(draft.ranks, reached)[jumped])
-        better = part.passes(searched.sets.unsqueeze(1))[:, 0] & (searched.size < passed[jumped])
+        better = part.passes(searched.sets.unsqueeze(1))[:, 0] & (searched.size < best.size[jumped])
         best[jumped] = pick([best[jumped], searched], better)
     return best
 

@@ -1,4 +1,4 @@
-"""The default relaxation: a mask with a hard area budget and no penalty weight."""
+"""The relaxation for the reference alone: a mask with a hard area budget and no penalty weight."""
 
 import math
 
@@ -6,31 +6,18 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.constraints import DEFAULT_RTOL
-from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.objective import Objective
 from captum_suffnec.solvers.base import Solution
-from captum_suffnec.solvers.gradient.blur_fill import Haze
 from captum_suffnec.solvers.gradient.descent import Adam, Draft, LogisticNoise, Relaxation
 from captum_suffnec.solvers.gradient.pyramid import Pyramid
-from captum_suffnec.solvers.gradient.relaxed import BARRED, CutAtArea, normal_scores, soft_outputs
-from captum_suffnec.solvers.gradient.schedule import (
+from captum_suffnec.solvers.gradient.relaxed import BARRED, CutAtArea, normal_scores
+from captum_suffnec.solvers.gradient.settings import (
+    AREA,
     SMOOTH_PACE,
     UNSTRUCTURED_PACE,
     Schedule,
     plan_steps,
 )
-
-_AVERAGING = 0.15
-_BETAS = (0.7, 0.99)
-_USUAL_NORM_RATE, _NORM_POWER = 0.3, 0.5
-_PROVED_BY = 0.6
-# A search fell short if its set is above this share, and this many times its soft mask's area.
-_LARGE_SHARE, _LET_DOWN = 0.12, 1.5
-_OVERSHOT_COST = 2.0  # a prefix of a set that overshoots may meet the tolerance, or may not
-_SPARE_MARGIN = 0.7  # a spare must still pass at the model's own precision
-# A start skips the early schedule: this many steps, or more, run all of it.
-_FULL_SCHEDULE = 40
-_START_SPREAD = 0.5  # of a start's logits
 
 
 class AreaMask(Relaxation):
@@ -50,13 +37,12 @@ class AreaMask(Relaxation):
         self._pyramid = Pyramid(game.features.grids, least, examples.device)
         self.parameters = self._pyramid.noisy.new_zeros(len(examples), self._pyramid.count)
         self._average = self.parameters.clone()
-        self._adam = Adam(self.parameters, _BETAS, epsilon=1e-14)
+        self._adam = Adam(self.parameters, AREA.betas, epsilon=1e-14)
         self._pace = SMOOTH_PACE if game.features.smooth else UNSTRUCTURED_PACE
         generator = game.generator(stream)
-        begin = 0.0 if start is None else max(0.0, 1 - steps / _FULL_SCHEDULE)
+        begin = 0.0 if start is None else max(0.0, 1 - steps / AREA.full_schedule)
         schedule = plan_steps(begin, steps, learning_rate, self._pace)
         self._schedule = torch.stack(schedule, 1).to(self.parameters)
-        self._chances = (torch.rand(steps, 3, generator=generator) * 2 - 1).to(self.parameters)
         self._noise = LogisticNoise((steps, 1, self._pyramid.count), generator, self.parameters)
         self._most = self.allowed.sum(1, keepdim=True).float()
         self._last = objective.max_size.unsqueeze(1).float()
@@ -65,10 +51,8 @@ class AreaMask(Relaxation):
             self._first = self._first.maximum(self._last)
         self._area, self._prior = self._first.clamp_min(1), None
         if start is not None:
-            self._prior = _START_SPREAD * normal_scores(start.ranks, self.allowed)
+            self._prior = AREA.start_spread * normal_scores(start.ranks, self.allowed)
             self._area = start.size.unsqueeze(1).float().clamp_min(1) if begin else self._area
-        self._haze = Haze(objective) if not begin and Haze.suits(objective) else None
-        self._hazy = torch.zeros_like(self._most, dtype=torch.bool)
         self._least_area, self._all_allowed = self._most.clone(), bool(self.allowed.all())
         self._usual_norm = torch.zeros_like(self._most)
         self._scale = game.scale[examples].unsqueeze(1)
@@ -81,7 +65,7 @@ class AreaMask(Relaxation):
         if not self.objective.minimises_size or not self.game.features.smooth:
             return now
         # A soft mask can pass by its grey levels alone. Where no hard one has, stop trusting it.
-        unproved = self._spare_cost.isinf() & (self.clock >= _PROVED_BY * self.steps)
+        unproved = self._spare_cost.isinf() & (self.clock >= AREA.proved_by * self.steps)
         return now._replace(hard=now.hard.maximum(unproved))
 
     def _field(self, parameters: Tensor) -> Tensor:
@@ -92,16 +76,9 @@ class AreaMask(Relaxation):
         now = self._now()
         noise = self._noise.at(self.clock)[0] * (self._pyramid.noisy * now.noise)
         logits = self._field(parameters + noise)
-        logits = self._pyramid.shift(logits, self._area, self._chances[self.clock][0])
         logits = logits if self._all_allowed else logits.where(self.allowed, BARRED)
         self._logits = logits.detach()
         return CutAtArea.apply(logits * now.sharpness, self._area, now.hard).unsqueeze(1)
-
-    def predict(self, sets: Tensor, draws: Tensor, path: FastPath) -> Tensor:
-        if self._haze is None:
-            return super().predict(sets, draws, path)
-        self._hazy.copy_(self._haze.switch(self._now().hazy))
-        return soft_outputs(self.goal, sets, draws, path, self._haze.game)
 
     def loss(self, parameters: Tensor, predictions: Tensor) -> Tensor:
         return self.goal.loss(predictions, self._now().overshoot)
@@ -113,7 +90,7 @@ class AreaMask(Relaxation):
         steepest = gradient.abs().amax(1, keepdim=True)
         gradient = self._tempered(gradient, steepest)
         self._adam.step(gradient, rates * now.rate, self.clock)
-        self._average.lerp_(self.parameters, _AVERAGING)
+        self._average.lerp_(self.parameters, AREA.averaging)
         means = self.goal.mean(predictions)
         missing = self.goal.weigh(self.goal.side_shortfalls(means))
         self._keep_spare(self.goal.gaps(means), missing, now)
@@ -127,8 +104,10 @@ class AreaMask(Relaxation):
         direction = gradient / steepest.clamp_min(1e-30)
         length = direction.norm(dim=1, keepdim=True)
         norm, usual = length * steepest, self._usual_norm
-        usual.copy_(usual.lerp(norm, _USUAL_NORM_RATE).where(usual > 0, norm))
-        return direction * ((norm / usual.clamp_min(1e-30)) ** _NORM_POWER / length.clamp_min(1))
+        usual.copy_(usual.lerp(norm, AREA.usual_norm_rate).where(usual > 0, norm))
+        return direction * (
+            (norm / usual.clamp_min(1e-30)) ** AREA.norm_power / length.clamp_min(1)
+        )
 
     def _resize(self, missing: Tensor, flat: Tensor, now: Schedule) -> None:
         if not self.objective.minimises_size:
@@ -148,10 +127,10 @@ class AreaMask(Relaxation):
         if not self.objective.minimises_size:
             cost = gap.where(self._area.round() == self._last, math.inf)
         else:
-            tolerance = _SPARE_MARGIN * self.objective.tolerance.unsqueeze(1)
-            overshot = (self._area * _OVERSHOT_COST).where(missing <= tolerance, math.inf)
+            tolerance = AREA.spare_margin * self.objective.tolerance.unsqueeze(1)
+            overshot = (self._area * AREA.overshot_cost).where(missing <= tolerance, math.inf)
             cost = self._area.where(gap <= tolerance, overshot)
-        better = (cost < self._spare_cost) & (now.hard > 0) & ~self._hazy
+        better = (cost < self._spare_cost) & (now.hard > 0)
         self._spare.lerp_(self._logits, better.to(self._spare))
         self._spare_area.copy_(self._area.where(better, self._spare_area))
         self._spare_cost.copy_(cost.where(better, self._spare_cost))
@@ -159,7 +138,9 @@ class AreaMask(Relaxation):
     def fell_short(self, size: Tensor) -> Tensor:
         if not self.objective.minimises_size or not self.game.features.smooth:
             return super().fell_short(size)
-        return size > (_LARGE_SHARE * self._most).maximum(_LET_DOWN * self._least_area).squeeze(1)
+        return size > (AREA.large_share * self._most).maximum(
+            AREA.let_down * self._least_area
+        ).squeeze(1)
 
     def result(self) -> list[Draft]:
         return [

@@ -57,6 +57,9 @@ class Relaxation(ABC):
     def update(self, gradient: Tensor, predictions: Tensor) -> None:
         """Take one step."""
 
+    def finish(self, path: FastPath) -> None:  # noqa: B027
+        """Do whatever follows the steps and needs the host."""
+
     @abstractmethod
     def result(self) -> list[Draft]:
         """Return the answer, and perhaps a spare one for the examples where it fails."""
@@ -109,7 +112,14 @@ def descend(
 class Adam:
     """Adam with a tensor clock and tensor rates, which a CUDA graph can replay."""
 
-    def __init__(self, parameters: Tensor, betas: tuple[float, float], epsilon: float) -> None:
+    def __init__(
+        self,
+        parameters: Tensor,
+        betas: tuple[float, float],
+        epsilon: float,
+        damped: Callable[[Tensor], Tensor] = lambda square: square,
+    ) -> None:
+        self._damped = damped
         self._parameters, self._betas, self._epsilon = parameters, betas, epsilon
         self._mean, self._square = torch.zeros_like(parameters), torch.zeros_like(parameters)
 
@@ -117,7 +127,7 @@ class Adam:
         first, second = ((1 - beta) / (1 - beta ** (clock + 1.0)) for beta in self._betas)
         self._mean.lerp_(gradient, first.to(gradient))
         self._square.lerp_(gradient.square(), second.to(gradient))
-        size = self._square.sqrt().add_(self._epsilon)
+        size = self._damped(self._square).sqrt().add_(self._epsilon)
         self._parameters.addcdiv_(self._mean * rate, size, value=-1)
 
 

@@ -2,9 +2,10 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from captum_suffnec.core.model.fast_path import FastPath
@@ -15,6 +16,9 @@ from captum_suffnec.solvers.gradient.area import AreaMask
 from captum_suffnec.solvers.gradient.descent import Relaxation, descend
 from captum_suffnec.solvers.gradient.penalized import PenalizedMask, Penalties
 from captum_suffnec.solvers.gradient.probe import Gradients, group_places, probe_gradients
+from captum_suffnec.solvers.gradient.regions import RegionMask
+from captum_suffnec.solvers.gradient.sensitivity import first_guess
+from captum_suffnec.solvers.gradient.settings import AREA, REGION
 from captum_suffnec.validation import check_count, check_weight
 
 _FEATURES_IN_CACHE = 2**19  # a step's own arithmetic slows down once its masks outgrow a CPU's
@@ -22,12 +26,13 @@ _FEATURES_IN_CACHE = 2**19  # a step's own arithmetic slows down once its masks 
 
 @dataclass(frozen=True, kw_only=True)
 class _GradientSolver(Solver):
-    steps: int
+    steps: int | None
     learning_rate: float
     tuned: bool = True
 
     def __post_init__(self) -> None:
-        check_count(self.steps, "steps")
+        if self.steps is not None:
+            check_count(self.steps, "steps")
         check_weight(self.learning_rate, "learning_rate", may_be_zero=False)
 
     @property
@@ -35,15 +40,18 @@ class _GradientSolver(Solver):
         return 1
 
     @abstractmethod
-    def _relax(self, objective: Objective, start: Solution | None, stream: str) -> Relaxation: ...
+    def _relax(
+        self, objective: Objective, start: Solution | None, stream: str, path: FastPath
+    ) -> Relaxation: ...
 
     def solve(self, objective: Objective, advance: Advance) -> Solution:
         examples, solution = objective.goal.examples, empty_solution(objective)
         probed = probe_gradients(objective.game.plain, examples, self.tuned)
         paths = map(partial(_path_to_follow, objective), examples.tolist(), probed)
-        for path, places in group_places(paths, examples).items():
-            part = objective[places]
-            solution[places] = self._in_groups(part, path, lambda n: advance(n / self.steps))
+        kinds = zip(paths, _is_checked(objective).tolist(), strict=True)
+        for (path, checked), places in group_places(kinds, examples).items():
+            part = objective[places] if checked else replace(objective[places], checks=())
+            solution[places] = self._in_groups(part, path, advance)
         return solution
 
     def _in_groups(self, objective: Objective, path: FastPath, advance: Advance) -> Solution:
@@ -66,7 +74,8 @@ class _GradientSolver(Solver):
     def _rows(self, objective: Objective) -> int:
         """The rows of one example in one step."""
         game, masks = objective.game, len(objective.goal.sides) * self._masks_per_step
-        return masks * game.n_step_draws * game.rows_per_draw
+        fills = [one.game for one in objective.checks if one.game.view is None]
+        return masks * sum(one.n_step_draws for one in (game, *fills)) * game.rows_per_draw
 
     def _solve(self, objective: Objective, path: FastPath, advance: Advance) -> Solution:
         start = None if objective.start is None else cut_ranking(objective, objective.start)
@@ -89,13 +98,22 @@ class _GradientSolver(Solver):
         """Return the settled sets of one descent, and which of them fell short."""
         game = objective.game
         # A graph would freeze a user's sampler, and cannot hold recomputed chunks.
-        conditional = any(reference.conditional for reference in game.references)
+        conditional = any(one.conditional and not one.replayable for one in game.references)
         graph = self.tuned and self._rows(objective) <= game.rows_per_pass and not conditional
-        relaxation = self._relax(objective, start, stream)
-        felt = descend(relaxation, path, graph, lambda: advance(len(objective)))
+        relaxation = self._relax(objective, start, stream, path)
+        felt = descend(relaxation, path, graph, lambda: advance(len(objective) / relaxation.steps))
+        relaxation.finish(path)
         drafts = [Solution(objective.rank(scores), size) for scores, size in relaxation.result()]
-        found = without(objective, settle(objective, drafts), ~felt)
+        found = without(
+            objective, settle(replace(objective, check_limits=REGION.cut_shares), drafts), ~felt
+        )
         return found, relaxation.fell_short(found.size)
+
+
+def _is_checked(objective: Objective) -> Tensor:
+    """``(E,)``: where any check is fair."""
+    examples = objective.goal.examples
+    return torch.stack([examples < 0, *(one.fair[examples] for one in objective.checks)]).any(0)
 
 
 def _path_to_follow(objective: Objective, example: int, gradients: Gradients) -> FastPath:
@@ -113,11 +131,14 @@ def _path_to_follow(objective: Objective, example: int, gradients: Gradients) ->
 
 @dataclass(frozen=True, kw_only=True)
 class Gumbel(_GradientSolver):
-    """Gradient descent on a Gumbel-Softmax mask whose area is held to a budget.
+    """Gradient descent on a soft mask whose area is held to a budget.
+
+    A robust set is fitted as a few compact regions, to the reference and the checks at once.
 
     Args:
-        steps: Forward and backward passes per side.
-        learning_rate: Adam's first rate on the coarsest grid.
+        steps: Each is a forward and backward pass per side, and for a robust set one more for
+            each other fill. Default: 70, or 21 for a robust set.
+        learning_rate: Scales Adam's rates.
         tuned: Search in bfloat16, channels last and as a CUDA graph, each where the model
             and hardware allow. Reported gaps never use these.
 
@@ -129,11 +150,18 @@ class Gumbel(_GradientSolver):
     """
 
     name = "gumbel"
-    steps: int = 70
+    steps: int | None = None
     learning_rate: float = 0.35
 
-    def _relax(self, objective: Objective, start: Solution | None, stream: str) -> Relaxation:
-        return AreaMask(objective, self.steps, self.learning_rate, start, stream)
+    def _relax(
+        self, objective: Objective, start: Solution | None, stream: str, path: FastPath
+    ) -> Relaxation:
+        if not (objective.checks or objective.compact):
+            return AreaMask(objective, self.steps or AREA.steps, self.learning_rate, start, stream)
+        steps = self.steps or REGION.steps
+        begin = 0.0 if start is None else max(0.0, 1 - steps / REGION.steps)
+        start = start or first_guess(objective, path)
+        return RegionMask(objective, steps, self.learning_rate, start, begin)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,5 +192,7 @@ class PenalizedGumbel(_GradientSolver, Penalties):
     def _masks_per_step(self) -> int:
         return self.draws
 
-    def _relax(self, objective: Objective, start: Solution | None, stream: str) -> Relaxation:
+    def _relax(
+        self, objective: Objective, start: Solution | None, stream: str, path: FastPath
+    ) -> Relaxation:
         return PenalizedMask(objective, self.steps, self.learning_rate, self, start)

@@ -8,18 +8,9 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.features import Grid
+from captum_suffnec.solvers.gradient.settings import GRIDS, REGION
 
-_COARSEST_CELLS = 7
 _MOST_CELLS = 256  # along one axis; keeps the interpolation matrices linear in its length
-_BASE_RATES = (0.63, 0.5, 0.44, 0.38)
-_NOISY_LEVEL = 2
-# A network's filters do not grow with its input, so a large one also gets cells this fine.
-_BASE_SIDE = 3.5
-# Finer levels wake only for a set of fewer cells than this: speckles are not evidence.
-_FINE_RATE, _FINE_CELLS = 0.5, 32
-_UNSTRUCTURED_RATE = 0.35
-_SHIFT_PER_LENGTH, _SHIFT_PER_SET_WIDTH = 1 / 56, 0.15
-_MOST_SHIFT = 4
 
 
 @dataclass(frozen=True)
@@ -28,6 +19,7 @@ class _Level:
     rate: float
     wakes_below: float
     noisy: bool
+    cell: float  # features in one
 
 
 class _Resampler:
@@ -53,7 +45,6 @@ class Pyramid:
     """A linear map from ``(E, count)`` parameters to ``(E, features)`` logits."""
 
     def __init__(self, grids: list[Grid], least_size: int, device: torch.device) -> None:
-        self._grids = grids
         self._levels = [_levels(grid) for grid in grids]
         # Only the last levels can go without changing which noise the others get.
         self._levels[-1] = [level for level in self._levels[-1] if least_size < level.wakes_below]
@@ -67,13 +58,22 @@ class Pyramid:
         levels = [level for stack in self._levels for level in stack]
         self._sizes = [math.prod(level.shape) for level in levels]
         self.count = sum(self._sizes)
-        table = torch.tensor([(one.rate, one.wakes_below, one.noisy) for one in levels])
+        table = torch.tensor([(one.rate, one.wakes_below, one.noisy, one.cell) for one in levels])
         spread = table.float().repeat_interleave(torch.tensor(self._sizes), 0).T.contiguous()
-        self._rate, self._wakes_below, self.noisy = spread.to(device)
+        self._rate, self._wakes_below, self.noisy, self._cell = spread.to(device)
 
     def rates(self, size: Tensor) -> Tensor:
         """Each parameter's relative step, for sets of ``(E, 1)`` features."""
         return self._rate * (size < self._wakes_below)
+
+    def rates_by_cells(self, size: Tensor) -> Tensor:
+        """The same for compact sets: a grid slows down as the set spans more of its cells."""
+        return self._rate * (REGION.cells * self._cell / size).clamp_max(1) ** REGION.cell_power
+
+    def level_means(self, values: Tensor) -> Tensor:
+        """Give each parameter the mean of ``(E, count)`` values over its grid."""
+        parts = values.split(self._sizes, 1)
+        return torch.cat([part.mean(1, keepdim=True).expand_as(part) for part in parts], 1)
 
     def logits(self, parameters: Tensor) -> Tensor:
         parts = iter(parameters.split(self._sizes, 1))
@@ -85,51 +85,28 @@ class Pyramid:
             fields.append(field)
         return fields[0] if len(fields) == 1 else torch.cat(fields, 1)
 
-    def shift(self, logits: Tensor, size: Tensor, chance: Tensor) -> Tensor:
-        """Roll ``(E, features)`` logits a little, so that no set rests on exact edges.
-
-        ``chance`` holds one number in [-1, 1] per axis. Smaller sets move less.
-        """
-        fields = []
-        for grid in self._grids:
-            field = grid.view(logits)
-            for turn, axis in enumerate(grid.smooth_axes):
-                most = min(_MOST_SHIFT, grid.shape[axis] * _SHIFT_PER_LENGTH)
-                if most >= 1:
-                    width = size ** (1 / len(grid.smooth_axes))
-                    reach = (width * _SHIFT_PER_SET_WIDTH).clamp_max(most).floor() + 0.5
-                    field = _roll(field, (reach * chance[turn % len(chance)]).round(), axis + 1)
-            fields.append(field.reshape(len(logits), -1))
-        return fields[0] if len(fields) == 1 else torch.cat(fields, 1)
-
-
-def _roll(field: Tensor, offsets: Tensor, dim: int) -> Tensor:
-    """Roll each example by its own ``(E, 1)`` offset, without leaving the device."""
-    length = field.shape[dim]
-    index = (torch.arange(length, device=field.device) - offsets.long()) % length
-    shape = [len(field)] + [length if d == dim else 1 for d in range(1, field.dim())]
-    return field.gather(dim, index.view(shape).expand_as(field))
-
 
 def _levels(grid: Grid) -> list[_Level]:
     if not grid.smooth_axes:
-        return [_Level(grid.shape, _UNSTRUCTURED_RATE, math.inf, noisy=True)]
+        return [_Level(grid.shape, GRIDS.unstructured_rate, math.inf, noisy=True, cell=math.inf)]
     shapes = _level_shapes(grid)
     levels = []
     for depth, shape in enumerate(shapes):
         cell = math.prod(grid.shape) / math.prod(shape)
-        rate, below = _BASE_RATES[min(depth, len(_BASE_RATES) - 1)], math.inf
-        if depth >= len(_BASE_RATES) and cell < _BASE_SIDE ** max(2, len(grid.smooth_axes)):
-            rate, below = _FINE_RATE, _FINE_CELLS * cell
-        noisy = depth == min(_NOISY_LEVEL, len(shapes) - 1)
-        levels.append(_Level(shape, rate, below, noisy))
+        rate, below = GRIDS.base_rates[min(depth, len(GRIDS.base_rates) - 1)], math.inf
+        if depth >= len(GRIDS.base_rates) and cell < GRIDS.base_side ** max(
+            2, len(grid.smooth_axes)
+        ):
+            rate, below = GRIDS.fine_rate, GRIDS.fine_cells * cell
+        noisy = depth == min(GRIDS.noisy_level, len(shapes) - 1)
+        levels.append(_Level(shape, rate, below, noisy, cell))
     return levels
 
 
 def _level_shapes(grid: Grid) -> list[tuple[int, ...]]:
     """Halve square cells until they are single elements, or an axis has too many."""
     lengths = [grid.shape[axis] for axis in grid.smooth_axes]
-    cell = max(4.0, math.prod(lengths) ** (1 / len(lengths)) / _COARSEST_CELLS)
+    cell = max(4.0, math.prod(lengths) ** (1 / len(lengths)) / GRIDS.coarsest_cells)
     shapes: list[tuple[int, ...]] = []
     while True:
         shape = tuple(

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.game import Game
 from captum_suffnec.core.goals import Goal
 from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.sides import side_masks
@@ -14,12 +13,10 @@ from captum_suffnec.core.sides import side_masks
 BARRED = -1e4  # the logit of a feature that may not be chosen
 
 
-def soft_outputs(
-    goal: Goal, sets: Tensor, draws: Tensor, path: FastPath, game: Game | None = None
-) -> Tensor:
+def soft_outputs(goal: Goal, sets: Tensor, draws: Tensor, path: FastPath) -> Tensor:
     """Turn ``(E, mask draws, features)`` soft sets into ``(E, all draws, sides, K)`` outputs."""
     keep = side_masks(sets, goal.sides)
-    values = (game or goal.game).relaxed(keep, goal.examples, draws, path, goal.in_log_odds)
+    values = goal.game.relaxed(keep, goal.examples, draws, path, goal.in_log_odds)
     return values.unflatten(1, (-1, len(goal.sides))).transpose(2, 3).flatten(1, 2)
 
 
@@ -39,9 +36,7 @@ class CutAtArea(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, area: Tensor, hard: Tensor | float) -> Tensor:
-        # numpy's vectorised sort is many times faster than torch's on a CPU.
-        on_cpu = logits.device.type == "cpu"
-        ordered = torch.from_numpy(np.sort(logits.detach().numpy())) if on_cpu else logits.sort()[0]
+        ordered = ascending(logits)
         below = logits.shape[1] - area.round().long()
         sides = torch.cat([below - 1, below], 1).clamp(0, logits.shape[1] - 1)
         soft = (logits - ordered.gather(1, sides).mean(1, keepdim=True)).sigmoid_()
@@ -51,9 +46,17 @@ class CutAtArea(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        # The cut moves to hold the area, so features compete: only above-average ones rise.
         (soft,) = ctx.saved_tensors
-        slope = (1 - soft).mul_(soft)
-        pull = gradient * slope
-        mean = pull.sum(1, keepdim=True) / slope.sum(1, keepdim=True).clamp_min(1e-30)
-        return torch.sub(gradient, mean, out=pull).mul_(slope), None, None
+        return holding_area(gradient, (1 - soft).mul_(soft)), None, None
+
+
+def ascending(values: Tensor) -> Tensor:
+    """Sort the last axis. On a CPU, numpy's vectorised sort is many times faster than torch's."""
+    return torch.from_numpy(np.sort(values.detach().numpy())) if values.is_cpu else values.sort()[0]
+
+
+def holding_area(gradient: Tensor, slope: Tensor) -> Tensor:
+    """The cut moves to hold the area, so features compete: only above-average ones rise."""
+    pull = gradient * slope
+    mean = pull.sum(1, keepdim=True) / slope.sum(1, keepdim=True).clamp_min(1e-30)
+    return torch.sub(gradient, mean, out=pull).mul_(slope)

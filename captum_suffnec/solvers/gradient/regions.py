@@ -1,0 +1,169 @@
+"""The relaxation for robust sets: a few compact regions, fitted to every fill at once."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from captum_suffnec.core.constraints import DEFAULT_RTOL
+from captum_suffnec.core.model.fast_path import FastPath
+from captum_suffnec.core.objective import Objective
+from captum_suffnec.solvers.base import Solution
+from captum_suffnec.solvers.gradient.checked import CheckedPasses
+from captum_suffnec.solvers.gradient.descent import Adam, Draft, Relaxation, descend
+from captum_suffnec.solvers.gradient.pyramid import Pyramid
+from captum_suffnec.solvers.gradient.ramp import Ramp, outline
+from captum_suffnec.solvers.gradient.relaxed import BARRED
+from captum_suffnec.solvers.gradient.sensitivity import smoothed
+from captum_suffnec.solvers.gradient.settings import REGION, RegionSchedule, plan_region_steps
+
+_TIE_BREAK = 1e-6
+
+
+class RegionMask(Relaxation):
+    """A ranking plus a smooth correction, cut at an area that follows the worst margin.
+
+    Args:
+        begin: Where in the schedule, from 0 to 1, the steps begin.
+    """
+
+    def __init__(
+        self, objective: Objective, steps: int, learning_rate: float, start: Solution, begin: float
+    ) -> None:
+        super().__init__(objective, steps)
+        time, device = torch.linspace(begin, 1, steps), self.examples.device
+        self._schedule = torch.stack(plan_region_steps(time, learning_rate), 1).to(device)
+        self._passes = CheckedPasses(self.goal, objective.checks, time)
+        self._pyramid = Pyramid(self.game.features.grids, 0, device)
+        self.parameters = self._schedule.new_zeros(len(objective), self._pyramid.count)
+        self._average = self.parameters.clone()
+        self._adam = Adam(self.parameters, REGION.betas, 1e-14, self._damped)
+        self._most = self.allowed.sum(1, keepdim=True).float()
+        self._area = start.size.unsqueeze(1).float().clamp_min(1)
+        self._prior = -REGION.prior * (start.ranks / self._area + REGION.prior_cap).log()
+        self._bound = objective.max_size.unsqueeze(1).float()
+        self._first_bound = self._area.maximum(self._bound)
+        self._wide = torch.full_like(self._area, REGION.outline_softness)
+        self._share, self._slack = objective.tolerance.unsqueeze(1) / self.goal.scale, REGION.slack
+        if not objective.minimises_size:  # area to spare would only go into drawing with the mask
+            self._share, self._slack = (
+                torch.full_like(self._share, DEFAULT_RTOL),
+                REGION.sized_slack,
+            )
+            self._area = self._first_bound.clone()
+        self._limits = self._area.new_full((1, 1), REGION.check_share)
+        self._hard: Tensor | None = None  # the set that a repair tests
+        self._failing = torch.ones_like(self._area, dtype=torch.bool)
+        self._margins = self.parameters.new_zeros(*self._passes.fair.shape, len(self.goal.sides))
+
+    def _now(self) -> RegionSchedule:
+        return RegionSchedule(
+            *self._schedule[self.clock.clamp_max(len(self._schedule) - 1)].unbind(1)
+        )
+
+    def _field(self, parameters: Tensor) -> Tensor:
+        return (self._pyramid.logits(parameters) + self._prior).where(self.allowed, BARRED)
+
+    def sample(self, parameters: Tensor) -> Tensor:
+        soft = self._ramp(parameters, self._now().softness)
+        return (soft if self._hard is None else self._hard + (soft - soft.detach())).unsqueeze(1)
+
+    def _ramp(self, parameters: Tensor, softness: Tensor) -> Tensor:
+        odds = (self._area / self._most).logit(1e-7)
+        areas = torch.cat([odds + softness, odds, odds - softness], 1).sigmoid() * self._most
+        return Ramp.apply(self._field(parameters), areas, self._most)
+
+    def predict(self, sets: Tensor, draws: Tensor, path: FastPath) -> Tensor:
+        return self._passes.outputs(sets, draws, path, self.clock)
+
+    def _measure(self, predictions: Tensor) -> tuple[Tensor, Tensor]:
+        """``(E, goals, sides)`` margins on the near side, and the reference's on the far side."""
+        (goal, own), *others = zip(
+            self._passes.goals, self._passes.by_goal(predictions), strict=True
+        )
+        near, far = goal.margins(own, self._share)
+        checks = [check.margins(outputs, self._limits)[0] for check, outputs in others]
+        fair = self._passes.fair.unsqueeze(2)
+        return torch.cat([near, *checks], 1).where(fair, -BARRED), far
+
+    def loss(self, parameters: Tensor, predictions: Tensor) -> Tensor:
+        # A softplus lets whichever margin is worst lead.
+        near, far = self._measure(predictions)
+        overshoot = softplus(-far - self._now().leeway)[:, 0]
+        return self.goal.weigh(softplus(-near).sum(1) + REGION.far_weight * overshoot)
+
+    def update(self, gradient: Tensor, predictions: Tensor) -> None:
+        now, (near, far) = self._now(), self._measure(predictions)
+        if self._hard is not None:
+            self._failing &= torch.cat([near, far], 1).flatten(1).amin(1, keepdim=True) < 0
+            self._move(gradient, REGION.repair_rate * now.rate * self._failing)
+            # A set that only overshoots needs fewer features, not more.
+            way = torch.where(near.flatten(1).amin(1, keepdim=True) < 0, 1.0, -1.0) * self._failing
+            self._area.mul_(REGION.repair_growth**way).clamp_(min=1).clamp_(max=self._most)
+            return
+        self._move(gradient, now.rate)
+        self._average.lerp_(self.parameters, now.averaging)
+        self._margins.lerp_(near.to(self._margins), now.memory)
+        flat = ~gradient.any(1, keepdim=True)
+        self._resize(self._margins.flatten(1).amin(1, keepdim=True), flat, now)
+
+    def _move(self, gradient: Tensor, rate: Tensor) -> None:
+        rates = self._pyramid.rates_by_cells(self._area)
+        pull = _unit(gradient, rates) + REGION.outline * _unit(self._outline_gradient(), rates)
+        self._adam.step(pull, rates * rate, self.clock)
+
+    def finish(self, path: FastPath) -> None:
+        """Test the hard set on the checks themselves, and while it fails, step and grow.
+
+        A set that narrowly fails may have to double before growth alone lets it pass.
+        """
+        self.parameters.copy_(self._average)
+        if not self.objective.minimises_size:
+            return
+        self._passes, self.steps = CheckedPasses(self.goal, self.objective.checks), 1
+        self._limits = self._limits.new_tensor(
+            [[REGION.cut_shares[side] for side in self.goal.sides]]
+        )
+        for _ in range(REGION.repairs):
+            ((scores, size),) = self.result()
+            self._hard = (self.objective.rank(scores) < size.unsqueeze(1)).float()
+            descend(self, path, False, lambda: None)
+            if not self._failing.any():
+                return
+
+    def _damped(self, square: Tensor) -> Tensor:
+        """Cells far from the outline have faint, noisy gradients, which Adam would amplify."""
+        return square + REGION.damping * self._pyramid.level_means(square)
+
+    def _outline_gradient(self) -> Tensor:
+        with torch.enable_grad():
+            parameters = self.parameters.detach().requires_grad_()
+            mask = self._ramp(parameters, self._wide)
+            length = torch.stack([outline(grid, mask) for grid in self.game.features.grids])
+            return torch.autograd.grad(length.sum(), parameters)[0]
+
+    def _resize(self, margin: Tensor, flat: Tensor, now: RegionSchedule) -> None:
+        push = ((margin - self._slack) / REGION.full_push).clamp(-1, 1)
+        area = self._area * (-now.area_step * push.where(push > 0, push * now.regrowth)).exp()
+        area = area.minimum(self._first_bound * (self._bound / self._first_bound) ** now.shrinkage)
+        # A model with a threshold may give no gradient until nearly all its evidence is there.
+        lost = flat & (margin < 0) & (now.shrinkage < 1)
+        area = torch.where(lost, 2 * self._area, area)
+        self._area.copy_(area.minimum(REGION.most_share * self._most).clamp_min(1))
+
+    def result(self) -> list[Draft]:
+        """Rank by the density of the set, so that it grows and shrinks by its outline.
+
+        Far from the outline the field is noise, and a cut there would be speckled. The set itself
+        counts too, so that smoothing takes only specks from it, and closes only pinholes.
+        """
+        field, size = self._field(self.parameters), self._area.squeeze(1).round().long()
+        inside, grids = self.objective.rank(field) < size.unsqueeze(1), self.game.features.grids
+        extents = [grid.view(inside).flatten(1).sum(1) for grid in grids]
+        density = smoothed((self._ramp(self.parameters, self._wide) + inside) / 2, grids, extents)
+        return [Draft(density + REGION.keep * inside + _TIE_BREAK * field, size)]
+
+
+def _unit(gradient: Tensor, rates: Tensor) -> Tensor:
+    """Scale each example's gradient to length 1, counting each parameter by how far it moves."""
+    gradient = gradient / gradient.abs().amax(1, keepdim=True).clamp_min(1e-30)
+    return gradient / (gradient * rates).norm(dim=1, keepdim=True).clamp_min(1e-6)
