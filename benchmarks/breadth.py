@@ -40,7 +40,9 @@ METRICS = {
     "super_necessity": partial(metrics.super_necessity, max_sets=32),
     "pns": metrics.pns,
     "optimal_agreement": metrics.optimal_agreement,
-    "compare": lambda model, x, scores, **kw: metrics.compare(model, x, {"given": scores}, **kw),
+    "compare": lambda model, x, scores, **kw: metrics.compare(
+        model, x, {"given": scores}, robust=False, **kw
+    ),
 }
 
 
@@ -79,7 +81,9 @@ class Run:
     def search(self, cls, **cut):
         label = cls.__name__ + ("" if cut else ", no size")
         method = cls(self.model, **self.constructing)
-        return self.measured(label, partial(method.explain, self.x, **self.problem, **cut))
+        return self.measured(
+            label, partial(method.explain, self.x, **self.problem, **cut, robust=False)
+        )
 
     def other_classes(self):
         """Return the amortized result. With no training data, only its cost means anything."""
@@ -91,8 +95,10 @@ class Run:
         if case.training is None:
             problem = problem | {"target": int(case.target[0])}
             fit = {"data": case.x[[0, 0]], "steps": 1, "batch_size": 2, "target": problem["target"]}
-        method.fit(**fit, show_progress=False, **case.problem)
-        return self.measured("AmortizedMask", partial(method.explain, self.x, size=SIZE, **problem))
+        method.fit(**fit, show_progress=False, robust=False, **case.problem)
+        return self.measured(
+            "AmortizedMask", partial(method.explain, self.x, size=SIZE, robust=False, **problem)
+        )
 
     def metrics(self, scores):
         for label, metric in METRICS.items():

@@ -52,7 +52,7 @@ def methods(model, shape):
         "FeatureAblation": partial(
             attr.FeatureAblation(probability).attribute, feature_mask=pixels
         ),
-        "FANS": FANSAttribution(model, activation="softmax").attribute,
+        "FANS": partial(FANSAttribution(model, activation="softmax").attribute, robust=False),
     }
 
 

@@ -17,7 +17,7 @@ def main():
     del methods["random"]
     methods |= {cls.__name__: cls(model, activation="softmax") for cls in MASKS.values()}
     options = {"target": labels, "activation": "softmax"}
-    result = metrics.compare(model, x, methods, **options)
+    result = metrics.compare(model, x, methods, robust=False, **options)
     arguments.output.mkdir(exist_ok=True)
     result.plot().savefig(arguments.output / "figure4.png", dpi=90)
     result.to_html(arguments.output / "report.html")
@@ -25,7 +25,7 @@ def main():
     x, options["target"] = x[:16], labels[:16]
     for name in ("SufficientMask", "IntegratedGradients"):
         method = getattr(methods[name], "attribute", methods[name])
-        cut = {"size": 0.1} if "Mask" in name else {}
+        cut = {"size": 0.1, "robust": False} if "Mask" in name else {}
         scores = method(x, target=labels[:16], **cut)
         print(f"\n{name}, {len(x)} photos\n{metrics.audit(model, x, scores, **options)}")
 

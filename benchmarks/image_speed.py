@@ -1,10 +1,11 @@
 """Time per photo: against TorchRay's extremal perturbation, and against the bare model."""
 
 import copy
+import itertools
 from functools import partial
 
 import torch
-from common import load_photos, median_seconds, photo_arguments, print_table, timed
+from common import load_photos, photo_arguments, print_table, timed
 
 from captum_suffnec import SufficientMask, metrics, references, solvers
 
@@ -17,14 +18,17 @@ def against_torchray(model, x, labels):
     frozen = copy.deepcopy(model)  # TorchRay turns off its parameters' gradients for good
     ours = SufficientMask(model, activation="softmax")
     blur = references.Blur(TORCHRAY_SIGMA)
+
+    def attribute(row, label, **options):
+        return ours.attribute(row, target=label, size=0.1, reference=blur, **options)
+
     methods = {
         "TorchRay": lambda row, label, **kw: extremal_perturbation(frozen, row, label, **kw)[0],
-        "SufficientMask": lambda row, label: ours.attribute(
-            row, target=label, size=0.1, reference=blur
-        ),
+        "robust": partial(attribute, robust=True),
+        "robust=False": partial(attribute, robust=False),
     }
     methods["TorchRay"](x[:1], 0, max_iter=5)
-    methods["SufficientMask"](x[:1], int(labels[0]))
+    methods["robust"](x[:1], int(labels[0]), solver=solvers.Gumbel(steps=1))
     rows, pairs = [], list(zip(x.split(1), labels.tolist(), strict=True))
     for name, method in methods.items():
         scores, seconds = zip(*(timed(method, *pair) for pair in pairs), strict=True)
@@ -33,48 +37,46 @@ def against_torchray(model, x, labels):
         )
         rows.append({"method": name, "s": sum(seconds) / len(x), "gap": gaps.mean().item()})
     print_table("One photo at a time, 10% of the pixels, blur fill", rows)
-    print(f"speed-up: {rows[0]['s'] / rows[1]['s']:.1f}x")
+    print("speed-ups:", *(f"{rows[0]['s'] / row['s']:.1f}x" for row in rows[1:]))
 
 
-def bare_passes(model, x, n_forward, bfloat16):
-    """The search's eager passes in its own layout and precision, and its plain hard passes."""
-    rows = x.contiguous(memory_format=torch.channels_last).requires_grad_()
-    with torch.autocast(x.device.type, torch.bfloat16, enabled=bfloat16):
-        for _ in range(solvers.Gumbel().steps):
-            torch.autograd.grad(model(rows)[:, 0].sum(), rows)
-    with torch.no_grad():
-        for _ in range(n_forward):
-            model(x)
+class Noted(torch.nn.Module):
+    """Notes each pass, so that the bare model can repeat it in the same shape and precision."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model, self.passes = model, []
+
+    def forward(self, x):
+        autocast = torch.is_autocast_enabled(x.device.type)
+        self.passes.append((x.detach(), x.requires_grad, autocast))
+        return self.model(x)
+
+    def repeat(self):
+        for x, backward, autocast in self.passes:
+            precision = torch.autocast(x.device.type, torch.bfloat16, enabled=autocast)
+            with torch.set_grad_enabled(backward), precision:
+                output = self.model(x.requires_grad_(backward))
+            if backward:
+                torch.autograd.grad(output[:, 0].sum(), x)
 
 
 def against_the_bare_model(model, x, labels):
-    bfloat16 = x.is_cuda or torch.cpu._is_avx512_bf16_supported()
     rows = []
-    for batch in (1, len(x)):
-        explain = partial(
-            SufficientMask(model, activation="softmax").explain, x[:batch], target=labels[:batch]
-        )
-        n_forward = int(explain(size=0.1).n_evaluations[-1]) - solvers.Gumbel().steps
-        sized, smallest, untuned, bare = median_seconds(
-            partial(explain, size=0.1),
-            explain,
-            partial(explain, size=0.1, solver=solvers.Gumbel(tuned=False)),
-            partial(bare_passes, model, x[:batch], n_forward, bfloat16),
-            repeats=3 if batch == 1 else 1,
-        )
+    for batch, size in itertools.product(sorted({1, len(x)}), (0.1, None)):
+        noted = Noted(model)
+        explain = SufficientMask(noted, activation="softmax").explain
+        seconds = timed(explain, x[:batch], target=labels[:batch], size=size)[1]
+        over = (
+            "" if x.is_cuda else f"{seconds / timed(noted.repeat)[1]:.2f}x"
+        )  # a graph hides passes
         rows.append(
-            {
-                "batch": batch,
-                "s per photo, size=0.1": sized / batch,
-                "s per photo, no size": smallest / batch,
-                "gain from the tuned path": f"{untuned / sized:.1f}x",
-                "time over bare passes": f"{sized / bare:.2f}x",
-            }
+            {"batch": batch, "size": size, "s per photo": seconds / batch, "over bare": over}
         )
-    print_table("SufficientMask, warm", rows)
+    print_table("SufficientMask with its defaults", rows)
 
 
 if __name__ == "__main__":
     model, x, labels = load_photos(photo_arguments(__doc__, count=8).parse_args())
-    against_the_bare_model(model, x, labels)
     against_torchray(model, x[:3], labels[:3])
+    against_the_bare_model(model, x, labels)

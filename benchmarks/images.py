@@ -1,4 +1,4 @@
-"""Gaps and set sizes on photos, beside Captum's methods and a random set."""
+"""The paper's problem on photos (robust=False), beside Captum's methods and a random set."""
 
 from functools import partial
 
@@ -49,7 +49,7 @@ def gaps_at_a_tenth(model, x, labels, activation, peers):
     """Mean gaps; relative to rho(f(x), f_empty) for raw logits."""
     options = {"target": labels, "activation": activation}
     ours = {
-        name: cls(model, activation=activation).explain(x, target=labels, size=0.1)
+        name: cls(model, activation=activation).explain(x, target=labels, size=0.1, robust=False)
         for name, cls in MASKS.items()
     }
     first, black = ours["sufficient"], normalised(torch.zeros(1, 3, 1, 1)).to(x)
@@ -103,7 +103,9 @@ def smallest_sets(model, x, labels, activation, peers):
     }
     ours, notes = {}, []
     for name, cls in MASKS.items():
-        result, seconds = timed(cls(model, activation=activation).explain, x, target=labels)
+        result, seconds = timed(
+            cls(model, activation=activation).explain, x, target=labels, robust=False
+        )
         ours[name] = result.fraction.quantile(0.5)
         met = int((result.unified_gap <= result.tolerance).sum())
         moved = result.mask.roll((3, 3), (2, 3))

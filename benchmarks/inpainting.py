@@ -44,7 +44,7 @@ def classifier_and_images(arguments):
 def find_sets(model, x, y):
     """Each method's scores, under the fixed baseline: mid-grey."""
     scores = {
-        name: mask(model, activation="softmax").attribute(x, target=y, size=SIZE)
+        name: mask(model, activation="softmax").attribute(x, target=y, size=SIZE, robust=False)
         for name, mask in MASKS.items()
     }
     scores["IG"] = IntegratedGradients(model).attribute(x, target=y, internal_batch_size=256)
@@ -72,7 +72,7 @@ def search_regions(model, x, y, reference):
     options = {"target": y[:1], "feature_mask": 3 * band[:, None] + band, "size": 2}
     for name, mask in MASKS.items():
         explain = mask(model, activation="softmax").explain
-        result, seconds = timed(explain, x[:1], reference=reference, **options)
+        result, seconds = timed(explain, x[:1], reference=reference, robust=False, **options)
         print(f"\nThe {name} 2 of 9 regions, in {seconds:.0f} s\n\n{result}", flush=True)
         yield name, result.mask
 

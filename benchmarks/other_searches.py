@@ -28,7 +28,7 @@ if __name__ == "__main__":
     }
     options, rows = {"target": labels, "activation": "softmax", "alpha": arguments.alpha}, []
     for name, search in searches.items():
-        result, seconds = timed(method.explain, x, target=labels, size=0.1, **search)
+        result, seconds = timed(method.explain, x, target=labels, size=0.1, robust=False, **search)
         shifted = metrics.unified_gap(model, x, result.mask.roll((3, 3), (2, 3)), **options)
         rows.append(
             {

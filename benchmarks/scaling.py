@@ -42,7 +42,7 @@ def growth():
     for name, (n, options) in calls.items():
         options = {"target": labels[:n], "size": 0.1, "internal_batch_size": 16} | options
         _, seconds, megabytes = with_peak_memory(
-            partial(method.explain, x[:n], **options), x.device
+            partial(method.explain, x[:n], robust=False, **options), x.device
         )
         rows.append({"call": name, "s": seconds, "peak MB": round(megabytes)})
     print_table("64x64 images, internal_batch_size=16", rows[1:])

@@ -22,7 +22,7 @@ class Noise(torch.utils.data.Dataset):
     def __getitem__(self, i): return torch.randn(3, 64, 64), i % 4
 nn = torch.nn
 model = nn.Sequential(nn.Conv2d(3, 8, 8, 8), nn.ReLU(), nn.Flatten(), nn.Linear(512, 4))
-metrics.compare(model, torch.utils.data.DataLoader(Noise(), 32), [Saliency(model)])
+metrics.compare(model, torch.utils.data.DataLoader(Noise(), 32), [Saliency(model)], robust=False)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 """
 
@@ -37,7 +37,9 @@ def against_bare_passes(model, x, labels):
     calls = {
         "unified_gap": metrics.unified_gap,
         "size_curves": partial(metrics.size_curves, sizes=np.linspace(0, 1, 11)),
-        "compare": lambda f, x, scores, **kw: metrics.compare(f, x, {"given": scores}, **kw),
+        "compare": lambda f, x, scores, **kw: metrics.compare(
+            f, x, {"given": scores}, robust=False, **kw
+        ),
     }
     rows, counted = [], []
     for name, call in calls.items():

@@ -17,13 +17,21 @@ def run_demo(monkeypatch, *arguments):
     runpy.run_path(str(DEMO), run_name="__main__")
 
 
-def test_the_demo_prints_three_sets_and_saves_a_picture(tmp_path, monkeypatch, capsys):
+def test_the_demo_prints_its_sets_beside_grad_cams_and_saves_a_picture(
+    tmp_path, monkeypatch, capsys
+):
     config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
     model = seeded(lambda: transformers.ResNetForImageClassification(config))
     model.save_pretrained(tmp_path)
     run_demo(monkeypatch, "--model", tmp_path, "--output", tmp_path / "sets.png")
     rows = [line.split() for line in capsys.readouterr().out.splitlines() if "%" in line]
-    assert [row[0] for row in rows] == ["sufficient", "necessary", "unified"]
+    assert [row[0] for row in rows] == [
+        "sufficient",
+        "Grad-CAM,",
+        "necessary",
+        "Grad-CAM,",
+        "unified",
+    ]
     assert Image.open(tmp_path / "sets.png").width > 500
 
 

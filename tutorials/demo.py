@@ -1,16 +1,17 @@
-"""Explain a photo with a pretrained ResNet-18, beside IntegratedGradients."""
+"""Explain a photo with a pretrained ResNet-18, beside Grad-CAM."""
 
 import argparse
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import skimage.data
 import torch
-from captum.attr import IntegratedGradients
+from captum.attr import LayerAttribution, LayerGradCam
 from PIL import Image, ImageOps
 from transformers import AutoModelForImageClassification
 
-from captum_suffnec import NecessaryMask, SufficientMask, UnifiedMask, metrics, visualization
+from captum_suffnec import NecessaryMask, SufficientMask, UnifiedMask, solvers, visualization
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 MASKS = {"sufficient": SufficientMask, "necessary": NecessaryMask, "unified": UnifiedMask}
@@ -48,23 +49,40 @@ def load_photo(path):
     return pixels.permute(2, 0, 1).unsqueeze(0)
 
 
-def print_comparison(model, x, target, results):
-    ig = IntegratedGradients(lambda rows: model(rows).logits.softmax(1))
-    scores = ig.attribute(x, target=target, internal_batch_size=10)
-    print(f"\n{'':22}{'sufficiency gap':18}necessity gap")
-    print(f"{'set':12}{'size':10}" + f"{'ours':8}{'IG':10}" * 2)
+@dataclass
+class AlongRanking(solvers.Solver):
+    """The fewest top pixels of a heat map that pass the same test as our sets."""
+
+    scores: torch.Tensor
+
+    def solve(self, objective, advance):
+        ranks = self.scores.flatten(1).argsort(descending=True).argsort()
+        for size in np.geomspace(0.02, 1, 40) * ranks.shape[1]:
+            if objective.passes((ranks < size).unsqueeze(1)):
+                break
+        return solvers.Solution.from_sets(objective, ranks < size, -ranks.float())
+
+
+def grad_cam(model, x, target):
+    """The map of the last stage, or None for a model with no convolutional stages."""
+    stages = [module for module in model.modules() if type(module).__name__.endswith("Stage")]
+    if not stages:
+        return None
+    method = LayerGradCam(lambda rows: model(rows).logits.softmax(1), stages[-1])
+    coarse = method.attribute(x, target, relu_attributions=True).detach()
+    return LayerAttribution.interpolate(coarse, x.shape[2:], "bilinear")
+
+
+def print_results(results):
+    print(f"\n{'set':22}{'pixels':>8}{'kept':>8}{'removed':>9}{'robust':>8}")
     for name, result in results.items():
         if result.status == ["trivial"]:
-            print(f"{name:12}none: a blank image gets the same prediction")
+            print(f"{name:22}none: a blank image gets the same prediction")
             continue
-        options = {"target": target, "size": int(result.size), "activation": "softmax"}
-        gaps = (
-            (result.sufficiency_gap, metrics.sufficiency_gap(model, x, scores, **options)),
-            (result.necessity_gap, metrics.necessity_gap(model, x, scores, **options)),
-        )
-        cells = "".join(f"{ours.item():<8.3f}{theirs.item():<10.3f}" for ours, theirs in gaps)
-        print(f"{name:12}{result.fraction.item():<10.1%}{cells}")
-    print("\nLower is better. IG is IntegratedGradients' top pixels at the same size.")
+        kept, removed = result.kept_prediction.item(), result.removed_prediction.item()
+        robust = "yes" if result.robust else "no"
+        print(f"{name:22}{result.fraction.item():8.2%}{kept:8.2f}{removed:9.2f}{robust:>8}")
+    print("\nKept and removed: the label's probability with only the set, and without it.")
 
 
 def main():
@@ -78,12 +96,15 @@ def main():
     probability, target = (value.item() for value in model(x).logits.softmax(1).max(1))
     print(f"Prediction: {model.config.id2label[target]} ({probability:.2f})", flush=True)
 
-    results = {
-        name: mask(model, activation="softmax").explain(x, target=target, show_progress=True)
-        for name, mask in MASKS.items()
-    }
+    results, heat_map = {}, grad_cam(model, x, target)
+    for name, mask in MASKS.items():
+        method = mask(model, activation="softmax")
+        results[name] = method.explain(x, target=target, show_progress=True)
+        if heat_map is not None and mask is not UnifiedMask:
+            peer = AlongRanking(heat_map)
+            results[f"Grad-CAM, {name}"] = method.explain(x, target=target, solver=peer)
 
-    print_comparison(model, x, target, results)
+    print_results(results)
     arguments.output.parent.mkdir(parents=True, exist_ok=True)
     visualization.plot_image(results, x, mean=MEAN, std=STD).savefig(arguments.output)
     print(f"Saved {arguments.output}")
