@@ -113,6 +113,11 @@ def measure_checks(checks: tuple[Check, ...], goal: Goal, sets: Tensor) -> dict[
     return {check.name: check.shares(goal, sets.unsqueeze(1))[:, 0] for check in checks}
 
 
+def mean_with_checks(gaps: Tensor, shares: Tensor, scale: Tensor) -> Tensor:
+    """The mean of the reference's gaps and the fair ones of ``(checks, ...)`` shares."""
+    return (gaps + scale * shares.nansum(0)) / (1 + shares.isfinite().sum(0))
+
+
 def all_pass(shares: dict[str, Tensor], examples: Tensor) -> Tensor:
     """``(E,)``: whether every fair check passes."""
     passed = torch.ones_like(examples, dtype=torch.bool)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.checks import HALF_WAY, Check
+from captum_suffnec.core.checks import HALF_WAY, Check, mean_with_checks
 from captum_suffnec.core.constraints import Constraint
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.goals import Goal
@@ -139,8 +139,10 @@ class Objective:
             return Evaluation(gaps, shortfalls)
         if not self.minimises_size:
             shares = torch.stack([check.shares(self.goal, sets) for check in self.checks])
-            total, count = self.goal.scale * shares.nansum(0), 1 + shares.isfinite().sum(0)
-            return Evaluation((gaps + total) / count, (shortfalls + total) / count)
+            scale = self.goal.scale
+            means = (mean_with_checks(own, shares, scale) for own in (gaps, shortfalls))
+            # The checks cannot redeem a set that does worse than none under the reference.
+            return Evaluation(*(mean.where(gaps <= scale, gaps) for mean in means))
         # One failure settles a set, so it is spared the other checks' passes.
         excess = torch.zeros_like(gaps)
         limits = gaps.new_tensor([self.check_limits[side] for side in self.goal.sides])

@@ -16,6 +16,7 @@ from toys import Recorder, chosen, mlp, plain_predictions, randn
 from captum_suffnec import SufficientMask, UnifiedMask, references
 from captum_suffnec.core import seeding
 from captum_suffnec.core.arguments import moved
+from captum_suffnec.core.model.inspection import Profile
 
 Pair = namedtuple("Pair", "weights scale")
 deprecated = pytest.mark.filterwarnings("ignore")
@@ -65,6 +66,8 @@ ARGUMENTS = {
 @pytest.mark.parametrize("n", [1, 2, 4, 6])
 @pytest.mark.parametrize("kind", ARGUMENTS)
 def test_extra_arguments_mean_what_they_do_in_a_plain_call(kind, n, rows):
+    if rows == 1 and kind in ("a closure over a list", "a faint closure"):
+        rows = n  # no pass of one row can show that it holds something per example
     (model, extra), x = ARGUMENTS[kind](randn(n, 5, seed=1)), randn(n, 5)
     result = UnifiedMask(model).explain(x, None, None, extra, size=2, internal_batch_size=rows)
     given = extra if type(extra) is tuple else (extra,)
@@ -302,26 +305,11 @@ def test_double_precision_stays_off_a_device_that_may_lack_it():
     assert moved(values, torch.device("cpu")).dtype == torch.float64
 
 
-class Holder(torch.nn.Module):
-    def __init__(self, rows):
-        super().__init__()
-        self.rows = rows
+def test_a_large_models_short_passes_do_not_hide_data_that_it_holds_per_example(monkeypatch):
+    monkeypatch.setattr(Profile, "rows_per_pass", lambda self, device: 1)
+    held, x = randn(2, 5, seed=1).repeat_interleave(3, 0), randn(6, 5)
 
-    def forward(self, x):
-        return (x * self.rows[: len(x)]).sum(1)
+    def model(rows):
+        return (rows * held[: len(rows)]).sum(1)
 
-
-@pytest.mark.parametrize("rows", [1, 2, 3])
-def test_short_passes_do_not_hide_data_that_a_module_holds_per_example(rows):
-    model, x = Holder(randn(2, 5, seed=1).repeat_interleave(3, 0)), randn(6, 5)
-    assert_plain(UnifiedMask(model).explain(x, size=2, internal_batch_size=rows), model, x)
-
-
-def test_a_model_of_one_row_may_hold_something_as_long_as_the_batch():
-    weights, x = randn(5, seed=1), randn(5, 5)
-
-    def model(row):
-        return row.view(5) @ weights
-
-    result = UnifiedMask(model).explain(x, size=2, internal_batch_size=1)
-    assert_plain(result, lambda rows: rows @ weights, x)
+    assert_plain(UnifiedMask(model).explain(x, size=2), model, x)

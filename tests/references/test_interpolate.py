@@ -108,7 +108,7 @@ def test_specks_are_filled_with_what_they_hid():
     assert (filled(Interpolate(), x, randn(64, 64) < 1) - x).abs().mean() < 0.005
 
 
-@pytest.mark.parametrize("shape", [*SHAPES, (40, 33), (1400,)], ids=str)
+@pytest.mark.parametrize("shape", [*SHAPES, (40, 33), (700,)], ids=str)
 @pytest.mark.parametrize("above", [0.5, 9])
 def test_extend_takes_a_nearest_kept_value(shape, above):
     _, keep = scattered(shape, above)

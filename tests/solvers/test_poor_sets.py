@@ -20,9 +20,9 @@ def test_a_nan_gradient_on_silence_does_not_reach_the_other_features():
 @pytest.mark.parametrize(
     "model", [lambda x: x.round().sum(1), lambda x: x.sum(1) + (0 * x).sum(1).sqrt()]
 )
-def test_a_descent_with_no_slope_to_follow_says_so(model):
-    with pytest.raises(ValueError, match="example 0 are all zero or NaN"):
-        SufficientMask(model).explain(torch.ones(1, 50), solver="gumbel")
+def test_a_descent_with_no_slope_to_follow_turns_to_hard_sets(model):
+    x = torch.full((1, 50), 0.01).index_fill(1, torch.tensor([3, 40]), 9)
+    assert chosen(SufficientMask(model).explain(x, solver="gumbel").mask) == {3, 40}
     with pytest.raises(ValueError, match=r"without gradients.*feature_mask"):
         SufficientMask(model).explain(torch.ones(1, 5000))
 

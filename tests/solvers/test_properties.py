@@ -158,6 +158,9 @@ class Case:
 
     def prediction(self, *parts):
         output = self.activate(self.network(self.flat(tuple(x.float() for x in parts))))
+        if self.target is None and self.activation == "softmax":  # the predicted class
+            whole = self.network(self.flat(tuple(x.float() for x in as_tuple(self.inputs))))
+            return output.gather(1, whole.argmax(1, True))
         if self.target is None:
             return output
         return output[torch.arange(self.batch), torch.as_tensor(self.target)].unsqueeze(1)

@@ -10,7 +10,6 @@ from torch import Tensor
 from captum_suffnec.core.arguments import Tensors
 from captum_suffnec.core.model.calling import Model, OutputTypeError
 from captum_suffnec.core.model.conventions import Convention, FixedSize, OwnPlaces
-from captum_suffnec.core.model.holdings import holds_length
 from captum_suffnec.core.model.inspection import (
     Profile,
     TrainingModeError,
@@ -70,7 +69,7 @@ def settle(model: Model, inputs: Tensors, altered: Tensors, most_rows: int | Non
         model: The user's.
         inputs: The batch.
         altered: The first example, with some features removed.
-        most_rows: The user's bound on a pass. It is exceeded only where there is a doubt.
+        most_rows: The user's bound on a pass. The plain call exceeds it only as a last resort.
     """
     with watch_modules(model.forward_func) as seen:
         return _Search(model, inputs, altered, most_rows, seen).run()
@@ -141,10 +140,8 @@ class _Search:
 
     @property
     def _may_hide_places(self) -> bool:
-        """Whether passes are too short to show that the model pairs rows with data of its own."""
-        n = len(self.everyone)
-        short = self.model.rows_per_pass < min(_FEW, n)
-        return short and holds_length(self.model.forward_func, n)
+        """Whether our own bound on a pass would hide that the model pairs rows with its data."""
+        return self.most_rows is None and self.model.rows_per_pass < min(_FEW, len(self.everyone))
 
     def _call_plainly(self) -> None:
         if self.plain_tried:

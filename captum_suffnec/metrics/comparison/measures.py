@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.checks import HALF_WAY, Check
+from captum_suffnec.core.checks import HALF_WAY, Check, mean_with_checks
 from captum_suffnec.core.constraints import Tolerance
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.goals import Goal
@@ -92,8 +92,7 @@ def _under_checks(
         "unified_gap": worse,
     }
     means = {
-        f"robust_{name}": (plain[name] + goal.scale[:, 0] * own.nansum(0))
-        / (1 + own.isfinite().sum(0))
+        f"robust_{name}": mean_with_checks(plain[name], own, goal.scale[:, 0])
         for name, own in by_gap.items()
     }
     return means | {"robust": (~(worse > HALF_WAY).any(0)).to(worse.dtype)}

@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,6 +11,7 @@ from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.objective import Objective
 from captum_suffnec.solvers.base import Advance, Solution, Solver, best_of, empty_solution, silently
 from captum_suffnec.solvers.cutting import cut_ranking, settle, without
+from captum_suffnec.solvers.discrete.beam import Beam
 from captum_suffnec.solvers.gradient.area import AreaMask
 from captum_suffnec.solvers.gradient.descent import Relaxation, descend
 from captum_suffnec.solvers.gradient.penalized import PenalizedMask, Penalties
@@ -47,11 +47,20 @@ class _GradientSolver(Solver):
     def solve(self, objective: Objective, advance: Advance) -> Solution:
         examples, solution = objective.goal.examples, empty_solution(objective)
         probed = probe_gradients(objective.game.plain, examples, self.tuned)
-        paths = map(partial(_path_to_follow, objective), examples.tolist(), probed)
+        _require_gradients(probed)
+        # A start is something to go by, and a derived game has slopes of its own.
+        guided = objective.start is not None or objective.game.plain is not objective.game
+        paths = (one.path if guided or one.informative else None for one in probed)
         kinds = zip(paths, _is_checked(objective).tolist(), strict=True)
         for (path, checked), places in group_places(kinds, examples).items():
             part = objective[places] if checked else replace(objective[places], checks=())
-            solution[places] = self._in_groups(part, path, advance)
+            # With no slope to follow, a descent's set would be a random one.
+            found = (
+                Beam().solve(part, advance)
+                if path is None
+                else self._in_groups(part, path, advance)
+            )
+            solution[places] = found
         return solution
 
     def _in_groups(self, objective: Objective, path: FastPath, advance: Advance) -> Solution:
@@ -116,17 +125,13 @@ def _is_checked(objective: Objective) -> Tensor:
     return torch.stack([examples < 0, *(one.fair[examples] for one in objective.checks)]).any(0)
 
 
-def _path_to_follow(objective: Objective, example: int, gradients: Gradients) -> FastPath:
-    """Refuse a descent with nothing to go by, whose set would be a random one."""
-    # A start is something to go by, and a derived game has slopes of its own.
-    lost = gradients.flat and objective.start is None and objective.game.plain is objective.game
-    if gradients.path is None or lost:
-        cause = gradients.obstacle or f"those of example {example} are all zero or NaN"
-        raise ValueError(
-            f"solver='gumbel' needs gradients from the output to the inputs, and there are "
-            f"none ({cause}). Use solver='beam', or pass layer= for token ids."
-        )
-    return gradients.path
+def _require_gradients(probed: list[Gradients]) -> None:
+    for gradients in probed:
+        if gradients.path is None:
+            raise ValueError(
+                f"solver='gumbel' needs gradients from the output to the inputs, and there are "
+                f"none ({gradients.obstacle}). Use solver='beam', or pass layer= for token ids."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
