@@ -28,7 +28,9 @@ class CheckedPasses:
         fair: ``(E, goals)``; which of them count for each example.
     """
 
-    def __init__(self, goal: Goal, checks: Sequence[Check], time: Tensor | None = None) -> None:
+    def __init__(
+        self, goal: Goal, checks: Sequence[Check], time: Tensor | None = None, phase: float = 0.0
+    ) -> None:
         examples = goal.examples
         fair = {one: one.fair[examples] for one in checks if one.fair[examples].any()}
         varied = [one for one in fair if one.game.view and time is not None]
@@ -38,7 +40,7 @@ class CheckedPasses:
         self._views = [(one.game.view, fair[one], bool(fair[one].all())) for one in varied]
         if time is not None:
             # Listed for every check, so that an example's views do not depend on its batch.
-            chances = _stratified((len(time), 1 + len(checks), 4))
+            chances = _stratified((len(time), 1 + len(checks), 4), phase)
             chances[:, 0] *= (time < REGION.plain_from).unsqueeze(1)  # to end on the true question
             own = [0, *(1 + checks.index(one) for one in played)]
             self._chances = chances[:, own].to(examples.device)
@@ -87,9 +89,9 @@ def _where(examples: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return a.where(examples.view(-1, *(1,) * (a.dim() - 1)), b)
 
 
-def _stratified(shape: tuple[int, int, int]) -> Tensor:
+def _stratified(shape: tuple[int, int, int], phase: float) -> Tensor:
     """Numbers in [-1, 1] that cover their range within a few steps, as chance would not."""
     steps, rows, kinds = shape
     strides = torch.tensor([0.5, 0.618034, 0.414214, 0.732051])[:kinds]
-    offsets = 0.1 + torch.arange(rows).unsqueeze(1) * 0.29
+    offsets = 0.1 + phase + torch.arange(rows).unsqueeze(1) * 0.29
     return (offsets + torch.arange(steps).view(-1, 1, 1) * strides) % 1 * 2 - 1

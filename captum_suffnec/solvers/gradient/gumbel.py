@@ -166,7 +166,8 @@ class Gumbel(_GradientSolver):
         steps = self.steps or REGION.steps
         begin = 0.0 if start is None else max(0.0, 1 - steps / REGION.steps)
         start = start or first_guess(objective, path)
-        return RegionMask(objective, steps, self.learning_rate, start, begin)
+        phase = 0.0 if stream == "solver" else REGION.second_phase
+        return RegionMask(objective, steps, self.learning_rate, start, begin, phase)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,15 +24,22 @@ class RegionMask(Relaxation):
 
     Args:
         begin: Where in the schedule, from 0 to 1, the steps begin.
+        phase: Where in their sequence the views begin.
     """
 
     def __init__(
-        self, objective: Objective, steps: int, learning_rate: float, start: Solution, begin: float
+        self,
+        objective: Objective,
+        steps: int,
+        learning_rate: float,
+        start: Solution,
+        begin: float,
+        phase: float,
     ) -> None:
         super().__init__(objective, steps)
         time, device = torch.linspace(begin, 1, steps), self.examples.device
         self._schedule = torch.stack(plan_region_steps(time, learning_rate), 1).to(device)
-        self._passes = CheckedPasses(self.goal, objective.checks, time)
+        self._passes = CheckedPasses(self.goal, objective.checks, time, phase)
         self._pyramid = Pyramid(self.game.features.grids, 0, device)
         self.parameters = self._schedule.new_zeros(len(objective), self._pyramid.count)
         self._average = self.parameters.clone()
@@ -149,6 +156,10 @@ class RegionMask(Relaxation):
         lost = flat & (margin < 0) & (now.shrinkage < 1)
         area = torch.where(lost, 2 * self._area, area)
         self._area.copy_(area.minimum(REGION.most_share * self._most).clamp_min(1))
+
+    def fell_short(self, size: Tensor) -> Tensor:
+        large = REGION.large_shares[self.goal.sides[0]] * self._most.squeeze(1)
+        return (size > large) & self.objective.minimises_size
 
     def result(self) -> list[Draft]:
         """Rank by the density of the set, so that it grows and shrinks by its outline.

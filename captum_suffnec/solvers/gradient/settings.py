@@ -67,6 +67,10 @@ class RegionSettings(NamedTuple):
     repairs: int = 5
     repair_rate: float = 1.2
     repair_growth: float = 1.05
+    # Rounding alone can send a descent to a set of three times the size, so a large one gets
+    # a second try, in other views.
+    large_shares: tuple[float, float] = (0.4, 0.25)  # if the kept side counts, and if not
+    second_phase: float = 0.47
 
 
 class AreaSettings(NamedTuple):
