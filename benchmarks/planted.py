@@ -53,10 +53,10 @@ def at_their_area(find, x, labels, objects):
     return sets
 
 
-def finders(model, activation):
+def finders(model, activation, robust):
     def ours(cls):
         method = cls(model, activation=activation)
-        return lambda x, y, area: method.explain(x, target=y, size=area).mask[:, :1]
+        return lambda x, y, area: method.explain(x, target=y, size=area, robust=robust).mask[:, :1]
 
     def integrated_gradients(x, y, area):
         method = IntegratedGradients(
@@ -98,15 +98,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=64)
     parser.add_argument("--seed", type=int, default=1, help="of the test images")
+    parser.add_argument("--plain", action="store_true", help="search with robust=False")
     arguments = parser.parse_args()
+    robust = not arguments.plain
     model = train_convnet(*scenes(6000, seed=0)[:2], steps=500)
     x, labels, objects = scenes(2 * arguments.count, arguments.seed)
     print(f"accuracy {(model(x).argmax(1) == labels).float().mean():.1%}")
     test = [part[labels > 0][: arguments.count] for part in (x, labels, objects)]
     # Such a network's probabilities hardly move, and would give only empty, trivial sets.
-    on_random_weights, rows = finders(randomised(model), activation=None), []
+    on_random_weights, rows = finders(randomised(model), None, robust), []
     for (name, find), unlearned in zip(
-        finders(model, "softmax").items(), on_random_weights.values(), strict=True
+        finders(model, "softmax", robust).items(), on_random_weights.values(), strict=True
     ):
         sets = (at_their_area(one, *test) for one in (find, unlearned))
         rows.append({"method": name} | judge(*sets, test[2]))

@@ -150,7 +150,9 @@ def test_sampled_references_agree_with_the_cpu(solver, name, device):
     torch.testing.assert_close(result.sufficiency_gap.cpu(), gap)
 
 
-@pytest.mark.parametrize("reference", [references.Blur(), references.Interpolate()], ids=str)
+@pytest.mark.parametrize(
+    "reference", [references.Blur(), references.Interpolate()], ids=lambda one: type(one).__name__
+)
 @pytest.mark.parametrize("shape", [(2, 12), (2, 8, 6), (1, 4, 5, 6)], ids=str)
 def test_smooth_fills_and_checks_agree_with_the_cpu(reference, shape, device):
     def audit(where):

@@ -209,3 +209,32 @@ def test_robust_needs_smooth_dimensions_and_a_bool():
         method.explain(x, robust=True)
     with pytest.raises(TypeError, match="robust must be"):
         method.explain(x, robust="yes")
+
+
+def with_a_table(x, table):
+    return contrast(x.float()) * table[:, 1] - 3 * (1 - table[:, 1])
+
+
+@pytest.mark.parametrize("kind", ["marginal", "interpolate", "double", "fixed", "nan", "groups"])
+def test_a_robust_search_takes_the_problem_in_any_form(kind):
+    x, near = striped(24, 24)
+    donors = references.Marginal(1.5 + 0.01 * randn(40, 1, 24, 24))
+    patches = torch.arange(64).view(8, 8).repeat_interleave(3, 0).repeat_interleave(3, 1)
+    options = {
+        "marginal": {"reference": donors, "n_samples": 4},
+        "interpolate": {"reference": references.Interpolate()},
+        "fixed": {"fixed": torch.arange(24) < 2, "baselines": 1.5},
+        "groups": {"reference": donors, "n_samples": 4, "feature_mask": patches},
+    }.get(kind, {})
+    x[..., 0, 0] = math.nan if kind == "nan" else 1.5
+    method = SufficientMask(lambda rows: contrast(rows.nan_to_num(1.5)), activation="sigmoid")
+    result = method.explain(x.double() if kind == "double" else x, **options)
+    assert result.robust and result.status != ["unmet"] and result.fraction < 0.3
+    assert (result.mask & near).sum() >= 0.7 * result.mask.sum()
+
+
+def test_a_table_beside_an_image_shares_its_robust_set():
+    x, near = striped(24, 24)
+    result = SufficientMask(with_a_table, activation="sigmoid").explain((x, torch.ones(1, 4)))
+    image, table = result.mask
+    assert result.robust and table[0, 1] and (image & near).sum() >= 0.7 * image.sum()
