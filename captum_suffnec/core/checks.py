@@ -115,7 +115,9 @@ def measure_checks(checks: tuple[Check, ...], goal: Goal, sets: Tensor) -> dict[
 
 def mean_with_checks(gaps: Tensor, shares: Tensor, scale: Tensor) -> Tensor:
     """The mean of the reference's gaps and the fair ones of ``(checks, ...)`` shares."""
-    return (gaps + scale * shares.nansum(0)) / (1 + shares.isfinite().sum(0))
+    mean = (gaps + scale * shares.nansum(0)) / (1 + shares.isfinite().sum(0))
+    # The checks cannot redeem a set that does worse than none under the reference.
+    return mean.where(gaps <= scale, mean.maximum(gaps))
 
 
 def all_pass(shares: dict[str, Tensor], examples: Tensor) -> Tensor:

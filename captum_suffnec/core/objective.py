@@ -141,8 +141,7 @@ class Objective:
             shares = torch.stack([check.shares(self.goal, sets) for check in self.checks])
             scale = self.goal.scale
             means = (mean_with_checks(own, shares, scale) for own in (gaps, shortfalls))
-            # The checks cannot redeem a set that does worse than none under the reference.
-            return Evaluation(*(mean.where(gaps <= scale, gaps) for mean in means))
+            return Evaluation(*means)
         # One failure settles a set, so it is spared the other checks' passes.
         excess = torch.zeros_like(gaps)
         limits = gaps.new_tensor([self.check_limits[side] for side in self.goal.sides])
