@@ -1,6 +1,6 @@
 """Small, verified sets of sufficient and necessary features, for Captum."""
 
-from captum_suffnec import metrics, references, solvers, text, visualization
+from captum_suffnec import graph, image, metrics, references, solvers, tabular, text, visualization
 from captum_suffnec.amortized.layout import Condition
 from captum_suffnec.attr import (
     AmortizedMask,
@@ -25,10 +25,13 @@ __all__ = [
     "NecessaryMask",
     "SufficientMask",
     "UnifiedMask",
+    "graph",
+    "image",
     "metrics",
     "quantus_explain",
     "references",
     "solvers",
+    "tabular",
     "text",
     "visualization",
 ]

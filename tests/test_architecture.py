@@ -15,7 +15,7 @@ LAYERS = [
     {"fans", "amortized"},
     {"attr"},
     {"frontends", "metrics"},
-    {"text"},
+    {"text", "image", "tabular", "graph"},
     {"__init__"},
 ]
 

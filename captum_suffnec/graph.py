@@ -1,0 +1,3 @@
+"""Explanations of PyTorch Geometric models."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Explanations of Hugging Face image classifiers."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Explanations of models on data frames."""
+
+__all__: list[str] = []
