@@ -1,20 +1,26 @@
 """The result of ``explain``."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, fields, replace
 from os import PathLike
 from pathlib import Path
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.model.decision import format_class_names
+from captum_suffnec.core.per_example import common, join, pick, read_positions
+from captum_suffnec.core.spreadsheet import import_pandas, write_csv
 from captum_suffnec.core.storage import Format, load_fields, save_fields
 
 _FORMAT = Format(2, "Explanation.save")
 _PRINTED_EXAMPLES = 10
 _PRINTED_NAMES = 8
+_DECISIONS = ("decision", "kept_decision", "removed_decision")
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -22,6 +28,8 @@ class Explanation:
     """A set of features for each example, and what the model does with it.
 
     Every number is measured on the hard set, by the model at its own precision.
+    ``result[i]``, ``result[a:b]``, ``result[[2, 0]]`` and ``result[bool_mask]`` are explanations
+    of those examples, and keep the batch dimension.
 
     Attributes:
         attributions: Shaped like the inputs, in [0, 1]. They rank the features, and exceed
@@ -87,6 +95,9 @@ class Explanation:
     selected_names: list[list[str]] | None = None
     class_names: dict[int, str] | None = None
 
+    # Every other tensor or list, also inside a tuple or a dict, has one entry per example.
+    _SHARED: ClassVar[tuple[str, ...]] = ("feature_names",)
+
     @property
     def unified_gap(self) -> Tensor:
         """``alpha * sufficiency_gap + (1 - alpha) * necessity_gap``."""
@@ -101,8 +112,7 @@ class Explanation:
         Raises:
             OSError: The file cannot be written. An older one there is left as it was.
         """
-        values = {one.name: getattr(self, one.name) for one in fields(self)}
-        save_fields(Path(path), _FORMAT, type(self).__name__, values)
+        save_fields(Path(path), _FORMAT, type(self).__name__, self._values())
 
     @staticmethod
     def load(path: str | PathLike[str]) -> "Explanation":
@@ -117,16 +127,108 @@ class Explanation:
         Raises:
             ValueError: The file is damaged, holds something else, or is from a newer release.
         """
-        known: list[type[Explanation]] = [Explanation, *Explanation.__subclasses__()]
-        classes = {cls.__name__: cls for cls in known}
+        classes = {cls.__name__: cls for cls in _family(Explanation)}
         kind, values = load_fields(Path(path), _FORMAT, classes)
         if values.get("class_names") is not None:  # JSON's keys are strings
             values["class_names"] = format_class_names(values["class_names"])
         unchecked = {"checks": {}, "robust": values["size"] < 0}  # format 1 had no checks
         return classes[kind](**unchecked | values)
 
+    @staticmethod
+    def concat(results: "Iterable[Explanation]") -> "Explanation":
+        """Join the results of several batches.
+
+        Args:
+            results: Of one class, with the same settings and the same shape of an example.
+
+        Returns:
+            One result of that class, with their examples in order.
+
+        Raises:
+            ValueError: There is no result, or they differ in a setting or a shape.
+        """
+        parts = list(results)
+        if not parts:
+            raise ValueError("results is empty: pass one or more explanations.")
+        first = common("class", [type(part).__name__ for part in parts], parts[0])
+        lengths, joined = [len(part) for part in parts], {}
+        for name, own in first._values().items():
+            values = [getattr(part, name) for part in parts]
+            shared = name in first._SHARED
+            joined[name] = common(name, values, own) if shared else join(name, values, lengths)
+        return replace(first, **joined)
+
+    def to_pandas(self) -> Any:
+        """List the examples.
+
+        Returns:
+            A DataFrame with one row per example. ``features`` lists the set, by name if known, or
+            else by column for flat inputs. The other columns are the attributes that hold one
+            value per example, with decisions by class name, and a ``check_<name>`` per check.
+
+        Raises:
+            ImportError: pandas is not installed.
+        """
+        pd = import_pandas()
+        return pd.DataFrame(self._columns(), pd.RangeIndex(len(self), name="example"))
+
+    def to_csv(self, path: str | PathLike[str]) -> None:
+        """Write the rows of :meth:`to_pandas`, with a semicolon between the entries of a list.
+
+        Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+        Args:
+            path: The file, which is replaced if it exists.
+
+        Raises:
+            OSError: The file cannot be written. An older one there is left as it was.
+        """
+        write_csv(path, [*self._row_labels(), *self._columns().items()])
+
+    def _values(self) -> dict[str, Any]:
+        return {one.name: getattr(self, one.name) for one in fields(self)}
+
+    def _row_labels(self) -> list[tuple[str, Any]]:
+        return [("example", range(len(self)))]
+
+    def _columns(self) -> dict[str, Any]:
+        """What ``to_pandas`` and ``to_csv`` hold, as a list or an array per column."""
+        chosen = self._chosen()
+        columns: dict[str, Any] = {} if chosen is None else {"features": chosen}
+        checks = {f"check_{name}": shares for name, shares in self.checks.items()}
+        for name, value in (self._values() | checks).items():
+            if name in ("attributions", "mask", "baselines", "selected_names", *self._SHARED):
+                continue
+            if name in _DECISIONS and value is not None and self.class_names:
+                columns[name] = [self.class_names.get(one, one) for one in value.tolist()]
+            elif isinstance(value, Tensor) and value.dim() == 1:
+                wide = value.float() if value.dtype == torch.bfloat16 else value
+                columns[name] = wide.numpy(force=True)
+            elif isinstance(value, list) and all(isinstance(one, str) for one in value):
+                columns[name] = value
+        if not self.checks:
+            del columns["robust"]
+        return columns
+
+    def _chosen(self) -> list[list[Any]] | None:
+        if self.selected_names is not None:
+            return [list(names) for names in self.selected_names]
+        if not isinstance(self.attributions, Tensor) or self.attributions.dim() != 2:
+            return None
+        order = self.attributions.argsort(dim=1, descending=True, stable=True).tolist()
+        counts = (self.attributions > 0.5).sum(1).tolist()
+        return [own[:count] for own, count in zip(order, counts, strict=True)]
+
     def __len__(self) -> int:
         return len(self.status)
+
+    def __getitem__(self, key: Any) -> Self:
+        positions = read_positions(key, len(self))
+        own = {name: one for name, one in self._values().items() if name not in self._SHARED}
+        return replace(self, **pick(own, positions))
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[position] for position in range(len(self)))
 
     def __repr__(self) -> str:
         return table_of_examples(self._cells, len(self))
@@ -148,8 +250,14 @@ class Explanation:
         return cells
 
 
+def _family(cls: type[Explanation]) -> list[type[Explanation]]:
+    return [cls, *(member for child in cls.__subclasses__() for member in _family(child))]
+
+
 def table_of_examples(cells: Callable[[int], dict[str, str]], n_examples: int) -> str:
     """Lay out the first few examples' cells as plain text."""
+    if not n_examples:
+        return "no examples"
     rows = [cells(example) for example in range(min(n_examples, _PRINTED_EXAMPLES))]
     more = [f"... and {n_examples - len(rows)} more examples"] * (n_examples > len(rows))
     return "\n".join([text_table(rows), *more])
