@@ -1,3 +1,6 @@
 """Explanations of Hugging Face image classifiers."""
 
-__all__: list[str] = []
+from captum_suffnec.frontends.image.result import ImageExplanation
+from captum_suffnec.frontends.image.search import explain
+
+__all__ = ["ImageExplanation", "explain"]

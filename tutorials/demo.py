@@ -2,51 +2,30 @@
 
 import argparse
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import skimage.data
 import torch
 from captum.attr import LayerAttribution, LayerGradCam
-from PIL import Image, ImageOps
-from transformers import AutoModelForImageClassification
+from transformers import AutoImageProcessor, AutoModelForImageClassification
 
-from captum_suffnec import NecessaryMask, SufficientMask, UnifiedMask, solvers, visualization
+from captum_suffnec import image, solvers, visualization
 
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-MASKS = {"sufficient": SufficientMask, "necessary": NecessaryMask, "unified": UnifiedMask}
+ALPHAS = {"sufficient": 1, "necessary": 0, "unified": 0.5}
 
 
 def load_model(name):
+    """Return the model and its processor."""
     try:
-        return AutoModelForImageClassification.from_pretrained(name).eval()
+        model = AutoModelForImageClassification.from_pretrained(name)
+        return model, AutoImageProcessor.from_pretrained(name)
     except (OSError, ValueError) as error:
         raise SystemExit(
             f"Could not download or load the model {name}. Check that huggingface.co can be "
             f"reached, or pass --model with a local folder.\nCause: {str(error).splitlines()[0]}"
         ) from None
-
-
-def check_photo(photo):
-    """Refuse what a conversion to RGB would turn into another picture."""
-    if photo.mode.startswith(("I", "F")):
-        raise SystemExit(
-            f"--photo has 16-bit, 32-bit or float pixels (mode {photo.mode}): save it with 8 bits."
-        )
-    if photo.has_transparency_data and np.array(photo.convert("RGBA"))[..., 3].min() < 255:
-        raise SystemExit("--photo has transparent pixels: save it on a background.")
-
-
-def load_photo(path):
-    """Return a normalised (1, 3, 224, 224) centre crop."""
-    try:
-        photo = Image.open(path) if path else Image.fromarray(skimage.data.coffee())
-        check_photo(photo)
-        photo = ImageOps.fit(ImageOps.exif_transpose(photo).convert("RGB"), (224, 224))
-    except OSError as error:
-        raise SystemExit(f"Could not read --photo as an image: {error}") from None
-    pixels = (torch.tensor(np.array(photo)) / 255 - torch.tensor(MEAN)) / torch.tensor(STD)
-    return pixels.permute(2, 0, 1).unsqueeze(0)
 
 
 @dataclass
@@ -73,7 +52,20 @@ def grad_cam(model, x, target):
     return LayerAttribution.interpolate(coarse, x.shape[2:], "bilinear")
 
 
+def explain_all(model, processor, photo, target):
+    results = {}
+    for name, alpha in ALPHAS.items():
+        explain = partial(image.explain, model, processor, photo, alpha=alpha, target=target)
+        ours = results[name] = explain(show_progress=True)
+        heat_map = None if name == "unified" else grad_cam(model, ours.pixel_values, ours.target)
+        if heat_map is not None:
+            results[f"Grad-CAM, {name}"] = explain(solver=AlongRanking(heat_map))
+    return results
+
+
 def print_results(results):
+    first = next(iter(results.values()))
+    print(f"\nLabel: {first.labels[0]} ({first.prediction.item():.2f})")
     print(f"\n{'set':22}{'pixels':>8}{'kept':>8}{'removed':>9}{'robust':>8}")
     for name, result in results.items():
         if result.status == ["trivial"]:
@@ -88,25 +80,21 @@ def print_results(results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--photo", type=Path, help="default: scikit-image's cup of coffee")
+    parser.add_argument("--target", help="a class name; default: the predicted one")
     parser.add_argument("--model", default="microsoft/resnet-18")
     parser.add_argument("--output", type=Path, default=Path("demo.png"))
     arguments = parser.parse_args()
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    x, model = load_photo(arguments.photo).to(device), load_model(arguments.model).to(device)
-    probability, target = (value.item() for value in model(x).logits.softmax(1).max(1))
-    print(f"Prediction: {model.config.id2label[target]} ({probability:.2f})", flush=True)
-
-    results, heat_map = {}, grad_cam(model, x, target)
-    for name, mask in MASKS.items():
-        method = mask(model, activation="softmax")
-        results[name] = method.explain(x, target=target, show_progress=True)
-        if heat_map is not None and mask is not UnifiedMask:
-            peer = AlongRanking(heat_map)
-            results[f"Grad-CAM, {name}"] = method.explain(x, target=target, solver=peer)
+    model, processor = load_model(arguments.model)
+    model.to("cuda" if torch.cuda.is_available() else "cpu")
+    photo = arguments.photo or skimage.data.coffee()
+    try:
+        results = explain_all(model, processor, photo, arguments.target)
+    except (FileNotFoundError, ValueError) as error:
+        raise SystemExit(f"Could not explain the photo: {error}") from None
 
     print_results(results)
     arguments.output.parent.mkdir(parents=True, exist_ok=True)
-    visualization.plot_image(results, x, mean=MEAN, std=STD).savefig(arguments.output)
+    visualization.plot_image(results).savefig(arguments.output)
     print(f"Saved {arguments.output}")
 
 

@@ -30,3 +30,10 @@ def has_one_output(forward_func: Callable[..., Any], problem: Arguments) -> bool
     whole: Arguments = problem | {"target": ALL, "activation": shaped}
     with open_game(forward_func, **whole) as game:
         return math.prod(game.readout.shape) == 1
+
+
+def predicted_classes(forward_func: Callable[..., Any], problem: Arguments) -> Tensor | None:
+    """Each example's largest output, or None unless the outputs are ``(batch, classes)``."""
+    whole: Arguments = problem | {"target": ALL}
+    with open_game(forward_func, **whole) as game:
+        return game.prediction.argmax(1) if len(game.readout.shape) == 1 else None

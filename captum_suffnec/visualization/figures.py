@@ -69,6 +69,10 @@ def decided_names(explanation: Explanation, index: int, given: ClassNames | None
     return [class_name(one, names) for one in classes]
 
 
+def set_kind(alpha: float) -> str:
+    return {0.0: "necessary", 1.0: "sufficient"}.get(alpha, "unified")
+
+
 def class_name(index: int, names: Mapping[int, str] | None) -> str:
     return (names or {}).get(index, f"class {index}")
 

@@ -1,7 +1,7 @@
 """The plot of an image explanation."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,12 +25,23 @@ if TYPE_CHECKING:
     from matplotlib.gridspec import GridSpec
 
 _PANEL, _LINE, _GAP = 2.85, 0.21, 0.11  # inches
+ToRGB = Callable[[Tensor], Tensor]  # of channels-last images
+
+
+class Row(NamedTuple):
+    """One example's set, and the map to RGB if the input is not to be stretched to its range."""
+
+    name: str
+    explanation: Explanation
+    inputs: Any
+    example: int
+    rgb: ToRGB | None
 
 
 @public()
 def plot_image(
     explanation: Explanation | Mapping[str, Explanation],
-    inputs: Tensor,
+    inputs: Tensor | None = None,
     index: int = 0,
     *,
     mean: Sequence[float] | float | None = None,
@@ -43,7 +54,8 @@ def plot_image(
 
     Args:
         explanation: A result of ``explain``, or several by name, one row each.
-        inputs: The explained ``(B, C, H, W)``, ``(B, H, W, C)`` or ``(B, H, W)`` batch.
+        inputs: The explained ``(B, C, H, W)``, ``(B, H, W, C)`` or ``(B, H, W)`` batch. A result
+            of ``image.explain`` brings its own, and their colours.
         index: The example to show.
         class_names: One name per class, or a dict from index to name. Default: the explanation's.
 
@@ -57,14 +69,23 @@ def plot_image(
     Example:
         >>> plot_image(result, photos, mean=IMAGENET_MEAN, std=IMAGENET_STD).savefig("set.png")
     """
-    rows = explanation if isinstance(explanation, Mapping) else {"set": explanation}
-    panels = {name: _panels(one, inputs, index, mean, std) for name, one in rows.items()}
-    titles = {name: _titles(str(name), one, index, class_names) for name, one in rows.items()}
-    room = _LINE * (2 + max(first.count("\n") for first, *_ in titles.values()))
-    figure, grid = picture_grid(len(rows), 3, _PANEL, channels_last(inputs[index]), room)
-    for row, (name, (pictures, outline)) in enumerate(panels.items()):
+    named = explanation if isinstance(explanation, Mapping) else {"set": explanation}
+    given = None if mean is None and std is None else _unnormalised(mean, std)
+    rows = []
+    for name, one in named.items():
+        x = getattr(one, "pixel_values", None) if inputs is None else inputs
+        rows.append(Row(str(name), one, x, index, given or own_colours(one, index)))
+    return plot_rows(rows, class_names)
+
+
+def plot_rows(rows: Sequence[Row], class_names: ClassNames | None = None) -> "Figure":
+    panels = list(map(_panels, rows))
+    titles = [_titles(row.name, row.explanation, row.example, class_names) for row in rows]
+    room = _LINE * (2 + max(first.count("\n") for first, *_ in titles))
+    figure, grid = picture_grid(len(rows), 3, _PANEL, panels[0][1], room)
+    for row, (pictures, outline) in enumerate(panels):
         axes = [figure.add_subplot(grid[row, column]) for column in range(3)]
-        for axis, picture, title in zip(axes, pictures, titles[name], strict=True):
+        for axis, picture, title in zip(axes, pictures, titles[row], strict=True):
             draw_picture(axis, picture, title)
         draw_outline(axes[0], outline)
     return figure
@@ -108,27 +129,40 @@ def draw_outline(axis: "Axes", pixels: Tensor) -> None:
         axis.contour(pixels.float().numpy(), levels=[0.5], colors=ACCENT, linewidths=1.2)
 
 
-def _panels(
-    explanation: Explanation, inputs: Tensor, index: int, mean: Any, std: Any
-) -> tuple[list[Tensor], Tensor]:
+def _panels(row: Row) -> tuple[list[Tensor], Tensor]:
     """Three RGB pictures, and the set's pixels."""
-    x, mask, _ = one_example(explanation, inputs, index)
-    assert isinstance(explanation.baselines, Tensor)
-    fill = explanation.baselines[index].cpu().double()
+    x, mask, _ = one_example(row.explanation, row.inputs, row.example)
+    assert isinstance(row.explanation.baselines, Tensor)
+    fill = row.explanation.baselines[row.example].cpu().double()
     x, mask, fill = map(channels_last, (x, mask, fill))
-    rgb = rgb_like(x, mean, std)
+    rgb = row.rgb or rgb_like(x, None, None)
     dimmed = rgb(x) * torch.where(mask.any(-1, keepdim=True), 1.0, 0.55)
     return [dimmed, rgb(x.where(mask, fill)), rgb(x.where(~mask, fill))], mask.any(-1)
 
 
-def rgb_like(x: Tensor, mean: Any, std: Any) -> Callable[[Tensor], Tensor]:
+def own_colours(explanation: Any, index: int) -> ToRGB | None:
+    """The map that a result of ``image.explain`` has from its processor."""
+    if not hasattr(explanation, "colours"):
+        return None
+
+    def rgb(values: Tensor) -> Tensor:
+        colours = explanation.colours[index].to(values)
+        return (values @ colours[:-1] + colours[-1]).clamp(0, 1)
+
+    return rgb
+
+
+def rgb_like(x: Tensor, mean: Any, std: Any) -> ToRGB:
     """Return the map to RGB in [0, 1] for channels-last images on the scale of ``x``."""
     if mean is None and std is None:
         known = x[x.isfinite()]
         low, high = float(known.min()), float(known.max())
         if low < 0 or high > 1:
             mean, std = -low / ((high - low) or 1), 1 / ((high - low) or 1)
+    return _unnormalised(mean, std)
 
+
+def _unnormalised(mean: Any, std: Any) -> ToRGB:
     def rgb(values: Tensor) -> Tensor:
         shown = values * torch.as_tensor(1 if std is None else std)
         shown = (shown + torch.as_tensor(0 if mean is None else mean)).nan_to_num().clamp(0, 1)

@@ -1,0 +1,1 @@
+"""From a Hugging Face classifier, its processor and pictures to explanations."""
