@@ -22,6 +22,7 @@ from captum_suffnec.amortized.training import Plan, Training
 from captum_suffnec.core.arguments import format_inputs
 from captum_suffnec.core.checks import read_robust
 from captum_suffnec.core.game import Game
+from captum_suffnec.core.goals.match import is_trivial
 from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.model.finite import numbered
 from captum_suffnec.core.problem import open_game
@@ -31,7 +32,6 @@ from captum_suffnec.runs.identity import Identity, fingerprint, modules_of, weig
 from captum_suffnec.runs.locking import exclusively
 from captum_suffnec.runs.workers import join_workers
 from captum_suffnec.solvers.gradient.probe import probe_gradients
-from captum_suffnec.solvers.pipeline import is_trivial
 from captum_suffnec.validation import check_count
 
 _STEPS_SMOOTH, _STEPS_UNSTRUCTURED = 12_000, 2_000

@@ -11,11 +11,11 @@ from torch.nn import functional
 from captum_suffnec.core.checks import Check
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.goals import Goal
+from captum_suffnec.core.goals.match import is_trivial
 from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.model.finite import check_finite
 from captum_suffnec.solvers.gradient.penalized import Penalties, bernoulli_sets, penalty
 from captum_suffnec.solvers.gradient.relaxed import BARRED, CutAtArea, soft_outputs
-from captum_suffnec.solvers.pipeline import is_trivial
 from captum_suffnec.validation import check_weight
 
 # Pairs go from the first step to the last.

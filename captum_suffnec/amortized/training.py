@@ -30,6 +30,7 @@ from captum_suffnec.amortized.proposal import Proposal, network_scores
 from captum_suffnec.core.checks import check_names, make_check, make_checks
 from captum_suffnec.core.constraints import Size
 from captum_suffnec.core.game import Game
+from captum_suffnec.core.goals import Goal
 from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.objective import make_objective
 from captum_suffnec.core.seeding import derive_seed, seeded
@@ -204,7 +205,7 @@ class Training:
         sizes = pick_sizes(game, recipe, chances)
         turns = [None, *(check_names(game) if self.robust else ())]
         name = turns[step % len(turns)]
-        check = None if name is None else make_check(game, name)
+        check = None if name is None else make_check(Goal(game, game.everyone), name)
         progress = step / self.plan.steps
         return Lesson(game, recipe, sizes, neighbours, noise, progress, self.path, check)
 

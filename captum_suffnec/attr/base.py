@@ -18,6 +18,7 @@ from captum_suffnec.core.checks import read_robust
 from captum_suffnec.core.constraints import read_constraint
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
+from captum_suffnec.core.goals.question import Question
 from captum_suffnec.core.model.decision import ClassNames
 from captum_suffnec.core.model.readout import Activation, check_activation
 from captum_suffnec.core.problem import open_game
@@ -31,7 +32,8 @@ _WARNINGS = {
     "Check the target and any atol or threshold, or choose other baselines.",
     "empty": "no set within size does better than none, so the attributions are zero. "
     "Raise size, or leave it out.",
-    "unmet": "the set misses the tolerance on fresh draws. Raise n_samples or the tolerance.",
+    "unmet": "no set was found that meets the goal. Raise n_samples or the tolerance; for a "
+    "decision, lower the precision or choose other baselines.",
     "sparse": "fewer than 10 samples are near the input. Pass more samples, or closer ones, or "
     "leave samples out to use noisy copies of the input.",
 }
@@ -83,7 +85,8 @@ class SetAttribution(Attribution, ABC):
         """What ``attribute`` returns, with a warning for the user's line where it misleads."""
         empty = ((result.size == 0) & (result.tolerance is None)).tolist()
         pairs = zip(result.status, empty, strict=True)
-        warn_about(["empty" if none and one != "trivial" else one for one, none in pairs], 5)
+        kinds = ["empty" if none and one not in _WARNINGS else one for one, none in pairs]
+        warn_about(kinds, 5)
         return result.attributions
 
     @contextmanager
@@ -93,6 +96,10 @@ class SetAttribution(Attribution, ABC):
         size: int | float | None = None,
         atol: float | None = None,
         rtol: float | None = None,
+        goal: str = "match",
+        boundary: float | None = None,
+        rival: Any = None,
+        precision: float | None = None,
         solver: str | Solver = "auto",
         start: TensorOrTuple | None = None,
         robust: bool | None = None,
@@ -102,16 +109,20 @@ class SetAttribution(Attribution, ABC):
         **problem: Any,
     ) -> Iterator[Call]:
         constraint, chosen = read_constraint(size, atol, rtol), read_solver(solver)
+        question = Question(goal, boundary, rival, precision)
+        question.check(constraint)
         progress = self.get_name() if show_progress else None
         as_tuple = self._gives_tuples(inputs)
         problem |= {"feature_names": feature_names, **self._model_options}
         with open_game(self.forward_func, inputs, **problem) as game:
             if constraint.minimises_size and game.references:
                 game = replace(game, decisive=True)
+            game = question.with_decision(game)
             scores = None if start is None else feature_scores(game, start, False, "start")
             names = read_names(game, feature_names, class_names)
             yield Call(
                 game,
+                question.goal_on(game, names.classes),
                 constraint,
                 chosen,
                 scores,

@@ -11,6 +11,7 @@ from captum_suffnec.core.checks import Check, make_checks
 from captum_suffnec.core.constraints import Constraint
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.game import Game
+from captum_suffnec.core.goals import Goal
 from captum_suffnec.solvers import Solver
 from captum_suffnec.solvers.pipeline import Outcome, find_sets
 
@@ -20,6 +21,7 @@ class Call:
     """Its game and settings."""
 
     game: Game
+    goal: Goal
     constraint: Constraint
     solver: Solver | None
     start: Tensor | None
@@ -30,7 +32,7 @@ class Call:
 
     @cached_property
     def checks(self) -> tuple[Check, ...]:
-        return make_checks(self.game) if self.robust else ()
+        return make_checks(self.goal) if self.robust else ()
 
     def find(self, alphas: Sequence[float], allowed: Tensor | None = None) -> list[Outcome]:
         allowed = self.game.removable if allowed is None else allowed
@@ -43,6 +45,7 @@ class Call:
             self.progress,
             self.start,
             self.checks,
+            self.goal,
         )
 
     def present(self, outcome: Outcome) -> Explanation:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import torch
 from torch import nn
 from typing_extensions import Unpack
 
@@ -177,8 +176,7 @@ def _disjoint(call: Call, max_sets: int) -> Iterator[Outcome]:
     allowed = call.game.removable
     for turn in range(max_sets):
         (outcome,) = call.find([1.0], allowed)
-        met = torch.tensor([status != "unmet" for status in outcome.status], device=allowed.device)
-        met &= outcome.solution.size > 0
+        met = ~outcome.unmet & (outcome.solution.size > 0)
         if turn and not met.any():
             return
         yield outcome.only(met) if turn else outcome

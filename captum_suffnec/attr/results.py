@@ -10,7 +10,7 @@ from captum_suffnec.core.arguments import TensorOrTuple
 from captum_suffnec.core.checks import all_pass, checkable
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.model.decision import ClassNames, read_class_names
+from captum_suffnec.core.model.decision import ClassNames, commonest, read_class_names
 from captum_suffnec.core.ranking import to_attributions
 from captum_suffnec.core.sides import KEPT, REMOVED
 from captum_suffnec.solvers.base import Solution
@@ -48,7 +48,7 @@ def _feature_names(game: Game, given: Sequence[str] | None) -> list[str] | None:
 
 def to_explanation(game: Game, outcome: Outcome, as_tuple: bool, names: Names) -> Explanation:
     solution, measured = outcome.solution, outcome.measured
-    available = game.features.available
+    objective, goal, available = outcome.objective, outcome.objective.goal, game.features.available
 
     def like_inputs(values: Tensor) -> TensorOrTuple:
         parts = game.features.to_inputs(values)
@@ -78,20 +78,22 @@ def to_explanation(game: Game, outcome: Outcome, as_tuple: bool, names: Names) -
         baseline_prediction=like_output(game.empty),
         kept_prediction=like_output(measured.predictions[:, KEPT]),
         removed_prediction=like_output(measured.predictions[:, REMOVED]),
-        tolerance=outcome.objective.tolerance if outcome.objective.minimises_size else None,
-        alpha=outcome.objective.goal.alpha,
+        tolerance=objective.tolerance if objective.minimises_size and goal.is_relative else None,
+        alpha=goal.alpha,
+        goal=goal.name,
         n_evaluations=game.model.counts.clone(),
         solver=outcome.solver,
         status=outcome.status,
         feature_names=names.features,
         selected_names=None if names.features is None else _selected(solution, names.features),
-        **_decisions(game, measured.decisions, names.classes),
+        **_decisions(game, measured.classes, names.classes),
     )
 
 
-def _decisions(game: Game, sides: Tensor | None, names: dict[int, str] | None) -> dict[str, Any]:
-    if game.decision is None or sides is None:
+def _decisions(game: Game, draws: Tensor | None, names: dict[int, str] | None) -> dict[str, Any]:
+    if game.decision is None or draws is None:
         return {}
+    sides, stays = commonest(draws), (draws == game.decision.classes.view(-1, 1, 1)).float().mean(2)
     classes = {
         "decision": game.decision.classes.clone(),
         "kept_decision": sides[:, KEPT].contiguous(),
@@ -100,7 +102,8 @@ def _decisions(game: Game, sides: Tensor | None, names: dict[int, str] | None) -
     if names is not None and len(names) > _MOST_STORED_CLASSES:
         needed = set(torch.cat(list(classes.values())).tolist())
         names = {index: name for index, name in names.items() if index in needed}
-    return {**classes, "class_names": names}
+    shares = {"kept_share": stays[:, KEPT].clone(), "removed_share": stays[:, REMOVED].clone()}
+    return {**classes, **shares, "class_names": names}
 
 
 def _selected(solution: Solution, names: list[str]) -> list[list[str]]:

@@ -17,8 +17,6 @@ from captum_suffnec.references import Blur
 from captum_suffnec.references.interpolate import Extend, Interpolate
 
 HALF_WAY = 0.5  # the share of its own rho(f(x), f_empty) that a check may leave
-# Shares of rho(f(x), f_empty) that a fair fill may leave standing, and a fair view may lose.
-_LEFT_OVER, _LOST_PROBABILITY, _LOST_OUTPUT = 1 / 3, 1 / 3, 0.2
 _SIGMA_PER_LENGTH = 1 / 16
 MakeFill = Callable[[Tensor, tuple[int, ...]], Fill]
 
@@ -59,7 +57,8 @@ class Check:
         shares = goal.scale.new_full((*due.shape, len(goal.sides)), math.nan)
         if due.any():
             own = replace(goal, game=self.game, examples=goal.examples[due.nonzero()[:, 0]])
-            shares[due] = own.side_shortfalls(own.predict(sets[due].unsqueeze(1)))[:, 0] / own.scale
+            predictions = own.predict(sets[due].unsqueeze(1))
+            shares[due] = own.as_shares(own.side_shortfalls(predictions)[:, 0])
         return shares
 
     def shares(self, goal: Goal, sets: Tensor, wanted: Tensor | None = None) -> Tensor:
@@ -85,10 +84,11 @@ def read_robust(game: Game, robust: Any) -> bool:
     return any(checkable(game)) if robust is None else bool(robust)
 
 
-def make_checks(game: Game) -> tuple[Check, ...]:
+def make_checks(goal: Goal | Game) -> tuple[Check, ...]:
     """Every check that suits the inputs, with the passes that tell where it is fair."""
+    goal = goal if isinstance(goal, Goal) else Goal(goal, goal.everyone)
     made: dict[str, Check] = {}
-    return tuple(make_check(game, name, made) for name in check_names(game))
+    return tuple(make_check(goal, name, made) for name in check_names(goal.game))
 
 
 def check_names(game: Game) -> list[str]:
@@ -99,13 +99,13 @@ def check_names(game: Game) -> list[str]:
     return [*(name for name, (view, _) in _VIEWS.items() if planar or not view.mirror), *_FILLS]
 
 
-def make_check(game: Game, name: str, fills: dict[str, Check] | None = None) -> Check:
+def make_check(goal: Goal, name: str, fills: dict[str, Check] | None = None) -> Check:
     """One check, at the cost of its own passes. Checks of one game may share their ``fills``."""
     fills = {} if fills is None else fills
     view, fill = _VIEWS.get(name, (None, name))
     if fill not in fills:
-        fills[fill] = _fill_check(fill, game, _FILLS[fill])
-    return fills[fill] if view is None else _view_check(name, game, view, fills[fill])
+        fills[fill] = _fill_check(fill, goal, _FILLS[fill])
+    return fills[fill] if view is None else _view_check(name, goal, view, fills[fill])
 
 
 def measure_checks(checks: tuple[Check, ...], goal: Goal, sets: Tensor) -> dict[str, Tensor]:
@@ -128,8 +128,9 @@ def all_pass(shares: dict[str, Tensor], examples: Tensor) -> Tensor:
     return passed
 
 
-def _fill_check(name: str, game: Game, make_fill: MakeFill) -> Check:
+def _fill_check(name: str, goal: Goal, make_fill: MakeFill) -> Check:
     """Fair where the fill alone takes the prediction away."""
+    game = goal.game
     # What the reference cannot change is in no set, so no other fill may take it.
     unchanged = game.features.available & ~game.removable
     held = game.features.to_inputs(unchanged) if unchanged.any() else [None] * len(game.removals)
@@ -141,32 +142,22 @@ def _fill_check(name: str, game: Game, make_fill: MakeFill) -> Check:
             fill = make_fill(removal.inputs, game.features.smooth_dims[index])
             removals[index] = Removal(removal.inputs, fill, fixed)
     other = replace(game, removals=tuple(removals))
-
-    def removes() -> Tensor:
-        left = Goal(game, game.everyone, 0.0).side_shortfalls(other.empty[:, None, None])
-        return (left.flatten() <= _LEFT_OVER * game.scale) & (other.scale > 0)
-
-    return Check(name, other, _unless_not_finite(removes, game))
+    return Check(name, other, _unless_not_finite(lambda: goal.is_removed_by(other), game))
 
 
-def _view_check(name: str, game: Game, view: View, fill: Check) -> Check:
+def _view_check(name: str, goal: Goal, view: View, fill: Check) -> Check:
     """Fair where the whole input keeps its prediction in the view.
 
     Where a flat input keeps it too, that shows nothing: the model may read fixed places, which the
     view fills with others like them. So the fill must be fair as well.
     """
-    other = replace(fill.game, view=view)
+    game, other = goal.game, replace(fill.game, view=view)
 
     def keeps() -> Tensor:
         nonlocal other
         everything = torch.ones_like(game.features.available[:1]).unsqueeze(1)
-        seen = other.predict(everything, game.everyone)
-        other, goal = replace(other, prediction=seen[:, 0]), Goal(game, game.everyone, 1.0)
-        if game.is_probability:  # which has no far side to speak of
-            lost = goal.side_shortfalls(seen.unsqueeze(2)) / _LOST_PROBABILITY
-        else:
-            lost = goal.side_gaps(seen.unsqueeze(2)) / _LOST_OUTPUT
-        return fill.fair & (lost.flatten() <= game.scale) & (other.scale > 0)
+        other = replace(other, prediction=other.predict(everything, game.everyone)[:, 0])
+        return fill.fair & goal.is_kept_by(other)
 
     fair = _unless_not_finite(keeps, game) if fill.fair.any() else fill.fair
     return Check(name, other, fair)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+_NIL = 1e-3  # room for the rounding of a cosine distance, or the epsilon of a divergence
 DistanceFunction = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -29,6 +30,18 @@ class Distance:
                 f"{(a.shape[:-1].numel(), *self.shape)} it returned {tuple(values.shape)}."
             )
         return values.reshape(a.shape[:-1])
+
+    def check_identity(self, predictions: Tensor) -> None:
+        """Refuse a function under which not even the full set would meet its goal."""
+        if self.function is None:
+            return
+        values = self(predictions, predictions)
+        if (values.abs() > _NIL).any():
+            raise ValueError(
+                f"distance must be 0 for equal predictions, and gave {values.abs().max():.3g}. "
+                "To let a prediction go past its goal, pass goal='reach'; to ask about the class, "
+                "pass goal='decision'."
+            )
 
 
 def check_distances(values: Tensor) -> Tensor:

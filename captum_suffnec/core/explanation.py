@@ -45,7 +45,8 @@ class Explanation:
         checks: For images, volumes and series, the ``(B,)`` share of the way that the set leaves
             under each other fill and view: its gap over that check's own rho(f(x), f_empty), on
             the worse side that counts, and 0 where it goes past its goal. NaN where the check is
-            not fair. Empty if none was run.
+            not fair. Empty if none was run. For a decision it falls as the margin grows, and is
+            0.5 at the boundary.
         robust: Whether every fair check leaves at most half. False throughout for such inputs
             with ``robust=False``, which are not checked.
         prediction: f(x).
@@ -53,10 +54,14 @@ class Explanation:
         kept_prediction: The prediction with only the set kept.
         removed_prediction: The prediction with the set removed.
         decision: The ``(B,)`` class of the largest output, or for one logit under a sigmoid, 1
-            where it is above 0.5. None for other models.
+            where it is above 0.5. With a ``boundary``, 1 above that. None for other models.
         kept_decision: The same with only the set kept; the commonest, under a sampled reference.
         removed_decision: The same with the set removed.
-        tolerance: The gap that had to be met, or None if ``size`` was given.
+        kept_share: The share of the reference's draws on which the decision stays, with only
+            the set kept.
+        removed_share: The same with the set removed.
+        goal: What was searched for: ``"match"``, ``"reach"`` or ``"decision"``.
+        tolerance: The gap that had to be met. None with a ``size``, and for a decision.
         alpha: The weight of sufficiency in the objective.
         n_evaluations: Rows given to the model. The first example also carries the few
             rows that check the model, and those for an f_empty that all share.
@@ -86,6 +91,9 @@ class Explanation:
     decision: Tensor | None = None
     kept_decision: Tensor | None = None
     removed_decision: Tensor | None = None
+    kept_share: Tensor | None = None
+    removed_share: Tensor | None = None
+    goal: str = "match"
     tolerance: Tensor | None
     alpha: float
     n_evaluations: Tensor

@@ -121,12 +121,16 @@ class Game:
         sizes = {removal.population for removal in self.removals} - {1} or {1}
         return sizes.pop() if len(sizes) == 1 else None
 
+    @property
+    def values_per_draw(self) -> int:
+        return self.prediction.shape[1]
+
     @cached_property
     def n_draws(self) -> int:
         search, check = (16, 64) if self.has_dear_rows else (128, 1024)
         if self.decisive and not self.features.smooth:
             # Sampling error must be small beside the tolerance, or only large sets surely pass.
-            most = _DECISIVE_DRAWS // self.prediction.shape[1]
+            most = _DECISIVE_DRAWS // self.values_per_draw
             check = max(check, min(most, _DECISIVE_ACTIVATIONS // self.profile.row_cost))
         if self.expensive:
             search, check = 4, 16

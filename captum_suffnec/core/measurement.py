@@ -1,6 +1,5 @@
 """The reported gaps of one hard set per example, with their standard errors."""
 
-import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,7 +8,8 @@ from torch import Tensor
 from captum_suffnec.core.distance import check_distances
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.goals import Goal
-from captum_suffnec.core.model.decision import DecidingReadout, commonest
+from captum_suffnec.core.model.decision import DecidingReadout
+from captum_suffnec.core.sampling_error import error_away_from, unseen_share
 from captum_suffnec.core.sides import BOTH, REMOVED, Sides, side_masks
 
 
@@ -20,37 +20,38 @@ class Measurement:
     gaps: Tensor
     stderr: Tensor
     predictions: Tensor
-    decisions: Tensor | None  # (E, sides), if asked for and the model classifies
+    classes: Tensor | None  # (E, sides, draws), if asked for and the model classifies
 
 
 def measure(goal: Goal, sets: Tensor, sides: Sides = BOTH, decide: bool = False) -> Measurement:
     """Measure ``(E, features)`` sets on the user's model as it is."""
     game, examples, ends = goal.game, goal.examples, goal.of_full_set(sides)
-    samples, decisions = _samples(game, side_masks(sets.unsqueeze(1), sides), examples, decide)
+    samples, classes = _samples(game, side_masks(sets.unsqueeze(1), sides), examples, decide)
     # The full set meets both goals by definition; another batch shape must not blur that.
     full = (sets | ~game.removable[examples]).all(1).view(-1, 1, 1, 1)
     predictions = torch.where(full, ends, samples.mean(3))
     gaps = check_distances(goal.side_gaps(predictions))
     stderr = torch.zeros_like(gaps)
     if not game.exact:
-        if REMOVED in sides:  # f_empty shares these draws, so only the difference is noisy
+        # f_empty shares these draws, so only the difference is noisy.
+        if REMOVED in sides and goal.is_relative:
             samples[:, 0, -1] -= game.empty_samples[examples]
-        moved = predictions + _error_away_from(ends, predictions, samples, game)
+        moved = predictions + error_away_from(ends, predictions, samples, game)
         stderr = (goal.side_gaps(moved) - gaps).abs()
         unanimous = (samples == samples[:, :, :, :1]).flatten(3).all(3) & ~full[..., 0]
         if unanimous.any():  # only then is f_empty worth its passes
             stderr = stderr.maximum(_unseen_draw(goal) * unanimous)
-    return Measurement(gaps[:, 0], stderr[:, 0], predictions[:, 0], decisions)
+    return Measurement(gaps[:, 0], stderr[:, 0], predictions[:, 0], classes)
 
 
 def _samples(
     game: Game, keep: Tensor, examples: Tensor, decide: bool
 ) -> tuple[Tensor, Tensor | None]:
-    """``(E, 1, sides, draws, K)`` predictions, and each side's commonest decision."""
+    """``(E, 1, sides, draws, K)`` predictions, and the class of each."""
     if not decide or game.decision is None:
         return game.samples(keep, examples).unsqueeze(1), None
     samples, classes = decided_samples(game, keep, examples)
-    return samples.unsqueeze(1), commonest(classes)
+    return samples.unsqueeze(1), classes
 
 
 def decided_samples(game: Game, keep: Tensor, examples: Tensor) -> tuple[Tensor, Tensor]:
@@ -61,33 +62,10 @@ def decided_samples(game: Game, keep: Tensor, examples: Tensor) -> tuple[Tensor,
     return both[..., :-1].to(game.prediction.dtype).contiguous(), both[..., -1].long()
 
 
-def scale_stderr(game: Game) -> Tensor:
-    """The standard error of rho(f(x), f_empty)."""
-    if game.exact:
-        return torch.zeros_like(game.scale)
-    error = _error_away_from(game.prediction, game.empty, game.empty_samples, game)
-    return (game.distance(game.prediction, game.empty + error) - game.scale).abs()
-
-
 def _unseen_draw(goal: Goal) -> Tensor:
     """``(E, 1, 1)``: the error of draws that all agree, and so may have missed a rare one.
 
     It is what one more draw would do that moved the prediction by rho(f(x), f_empty), or by 1.
     """
     game, scale = goal.game, goal.scale.unsqueeze(2)
-    return scale.where(scale > 0, 1) * (_unseen_share(game) / game.n_draws)
-
-
-def _unseen_share(game: Game) -> float:
-    return 1 - game.n_draws / game.population if game.population else 1.0
-
-
-def _error_away_from(goals: Tensor, means: Tensor, samples: Tensor, game: Game) -> Tensor:
-    """One standard error of the mean of ``(..., draws, K)``, signed to widen the gap."""
-    n = game.n_draws
-    if any(reference.antithetic for reference in game.references) and n >= 4:
-        n //= 2
-        samples = samples[..., : 2 * n, :].unflatten(-2, (n, 2)).mean(-2)
-    if n == 1:
-        return torch.full_like(means, math.nan)
-    return (samples.std(-2) * math.sqrt(_unseen_share(game) / n)).copysign(means - goals)
+    return scale.where(scale > 0, 1) * (unseen_share(game) / game.n_draws)

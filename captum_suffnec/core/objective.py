@@ -1,7 +1,6 @@
 """What success is: the one object that every solver asks."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -107,7 +106,7 @@ class Objective:
         gaps, sizes = self.gaps(sets) if gaps is None else gaps, sets.sum(2)
         gaps = gaps.masked_fill(sizes > self.max_size.unsqueeze(1), torch.inf)
         least = gaps.amin(1)
-        enough = self.tolerance.where(least <= self.tolerance, least + self.rounding)
+        enough = self.tolerance.where(least <= self.tolerance, least + self.goal.rounding)
         sizes = sizes.where(gaps <= enough.unsqueeze(1), sets.shape[2] + 1)
         return gaps.where(sizes == sizes.amin(1, keepdim=True), torch.inf).argmin(1)
 
@@ -116,10 +115,6 @@ class Objective:
     @property
     def game(self) -> Game:
         return self.goal.game
-
-    @cached_property
-    def rounding(self) -> Tensor:
-        return self.game.rounding()[self.goal.examples]
 
     def within(self, gaps: Tensor) -> Tensor:
         return gaps <= self.tolerance.unsqueeze(1)
@@ -131,8 +126,8 @@ class Objective:
 
     def evaluate(self, sets: Tensor) -> Evaluation:
         predictions = self.goal.predict(sets)
-        shortfalls = self.goal.weigh(self.goal.side_shortfalls(predictions))
-        return self._with_checks(sets, self.goal.gaps(predictions), shortfalls)
+        gaps, shortfalls = self.goal.gaps(predictions), self.goal.shortfalls(predictions)
+        return self._with_checks(sets, gaps, shortfalls)
 
     def _with_checks(self, sets: Tensor, gaps: Tensor, shortfalls: Tensor) -> Evaluation:
         if not self.checks:
@@ -171,10 +166,15 @@ def make_objective(
     allowed: Tensor,
     start: Tensor | None = None,
     checks: tuple[Check, ...] = (),
+    goal: Goal | None = None,
 ) -> Objective:
-    """The objective of a whole batch. ``start`` holds ``(B, features)`` scores."""
+    """The objective of a whole batch. ``start`` holds ``(B, features)`` scores.
+
+    ``goal`` is one on this game, of any alpha. Default: to match.
+    """
     max_size = constraint.max_size(game.features.available.sum(1)).minimum(allowed.sum(1))
-    goal, tolerance = Goal(game, game.everyone, alpha), constraint.tolerance(game)
+    goal = Goal(game, game.everyone, alpha) if goal is None else replace(goal, alpha=alpha)
+    tolerance = goal.tolerance(constraint)
     objective = Objective(
         goal, allowed, max_size, tolerance, constraint.minimises_size, None, checks
     )

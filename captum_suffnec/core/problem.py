@@ -86,6 +86,7 @@ def open_game(
         prediction, decision = _predict(model, readout, tensors, settled.plain)
         shape = tuple(prediction.shape[1:]) if prediction[0].numel() > 1 else ()
         rho, flat = Distance(distance, shape), prediction.reshape(len(counts), -1)
+        rho.check_identity(flat)
         game = Game(
             model, readout, rho, features, removals, settled.profile, flat, n_samples, int(seed)
         )
@@ -177,7 +178,7 @@ def _predict(model: Model, readout: Readout, inputs: Tensors, plain: Tensor | No
     everyone = torch.arange(len(inputs[0]), device=inputs[0].device)
 
     def read(output: Tensor, chunk: Tensor) -> _Reading:
-        decision = decide(output, readout)
+        decision = decide(output, readout, chunk)
         return readout(output, chunk).clone(), decision
 
     def run(chunk: Tensor) -> _Reading:

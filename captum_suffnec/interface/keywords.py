@@ -150,6 +150,42 @@ class ToleranceKeywords(TypedDict, total=False):
     rtol: Annotated[float | None, Keyword("See ``atol``. Default: 0.1 if neither is given.")]
 
 
+class GoalKeywords(TypedDict, total=False):
+    """What counts as success."""
+
+    goal: Annotated[
+        str,
+        Keyword(
+            '``"match"``: keeping the set gives f(x), and removing it gives f_empty. ``"reach"``: '
+            'they may also go past those. ``"decision"``: keeping it keeps the model\'s own '
+            "decision, whatever the ``target``, and removing it changes that. A decision takes no "
+            "tolerance, and an ``alpha`` between 0 and 1 asks for both.",
+            "match",
+        ),
+    ]
+    boundary: Annotated[
+        float | None,
+        Keyword(
+            "The decision is whether the one explained output is above this. Default: 0.5 under "
+            "a sigmoid, and otherwise the decision is the largest output."
+        ),
+    ]
+    rival: Annotated[
+        Any,
+        Keyword(
+            "The class that removing the set must change the decision to: an index or a name, or "
+            "one for each example. Default: any other."
+        ),
+    ]
+    precision: Annotated[
+        float | None,
+        Keyword(
+            "The share of a sampled reference's draws on which the decision must stay. To count "
+            "as changed, it must change on most. Default: 0.95."
+        ),
+    ]
+
+
 class SizeKeywords(TypedDict, total=False):
     """The budget of a search."""
 
@@ -217,7 +253,9 @@ class RobustKeywords(TypedDict, total=False):
     ]
 
 
-class MaskKeywords(RobustKeywords, ToleranceKeywords, GameKeywords, SearchKeywords, total=False):
+class MaskKeywords(
+    RobustKeywords, GoalKeywords, ToleranceKeywords, GameKeywords, SearchKeywords, total=False
+):
     """What every search for a sufficient or necessary set takes."""
 
 

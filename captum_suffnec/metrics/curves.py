@@ -13,6 +13,8 @@ from captum_suffnec.core.checks import make_checks, read_robust
 from captum_suffnec.core.constraints import Size, Tolerance
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.goals import Goal
+from captum_suffnec.core.goals.question import Question
+from captum_suffnec.core.model.decision import read_class_names
 from captum_suffnec.core.objective import make_objective
 from captum_suffnec.core.prefixes import prefix_predictions, scan
 from captum_suffnec.core.problem import open_game
@@ -202,11 +204,15 @@ def smallest_size(
     alpha: float = 0.5,
     atol: float | None = None,
     rtol: float | None = None,
+    goal: str = "match",
+    boundary: float | None = None,
+    rival: Any = None,
+    precision: float | None = None,
     robust: bool = False,
     absolute: bool = False,
     **problem: Unpack[ProblemKeywords],
 ) -> Tensor:
-    """Return the fewest top features whose unified gap meets the tolerance.
+    """Return the fewest top features that meet the goal.
 
     Every size up to 32 is tried. Beyond, sizes rise by 10% until one passes, and that last
     step is searched in full or to a 32nd.
@@ -215,14 +221,19 @@ def smallest_size(
         robust: Also ask for the checks that ``explain`` puts to images, volumes and series.
 
     Returns:
-        ``(B,)`` numbers of features.
+        ``(B,)`` numbers of features. Where no cut meets a decision, all of them.
     """
     alpha, constraint = check_alpha(alpha), Tolerance(atol, rtol)
+    question = Question(goal, boundary, rival, precision)
+    question.check(constraint)
     with open_game(forward_func, inputs, **problem) as game:
-        checks = make_checks(game) if read_robust(game, robust) else ()
-        objective = make_objective(game, constraint, alpha, game.features.available, None, checks)
+        game = question.with_decision(game)
+        asked = question.goal_on(game, read_class_names(game.decision, game.profile.modules, None))
+        checks = make_checks(asked) if read_robust(game, robust) else ()
+        everything = game.features.available
+        objective = make_objective(game, constraint, alpha, everything, None, checks, asked)
         ranks = ranked(game, feature_scores(game, attributions, absolute))
-        most = objective.max_size * (game.scale > objective.tolerance)
+        most = objective.max_size * ~objective.within(objective.goal.scale)[:, 0]
         return scan(objective, ranks, 0 * most, most)
 
 

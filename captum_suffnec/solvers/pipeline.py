@@ -4,13 +4,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from captum_suffnec.core.checks import Check, all_pass, measure_checks
 from captum_suffnec.core.constraints import Constraint
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.measurement import Measurement, measure, scale_stderr
+from captum_suffnec.core.goals import Goal
+from captum_suffnec.core.measurement import Measurement, measure
 from captum_suffnec.core.objective import Objective, make_objective
 from captum_suffnec.solvers.auto import check_searchable, choose_solvers
 from captum_suffnec.solvers.base import Advance, Solution, Solver, empty_solution, silently
@@ -18,8 +20,6 @@ from captum_suffnec.solvers.gradient.gumbel import Gumbel
 from captum_suffnec.solvers.racing import for_search
 from captum_suffnec.solvers.validation import check_solution, extend, validate
 
-# Probabilities are alike if they are this close in log-odds, or both this close to 0 or to 1.
-_TRIVIAL_LOG_ODDS, _NEGLIGIBLE = 0.04, 1e-3
 _GUMBEL = Gumbel()
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
@@ -34,6 +34,10 @@ class Outcome:
     checks: dict[str, Tensor]
     solver: list[str]
     status: list[str]
+
+    @property
+    def unmet(self) -> Tensor:
+        return self.solution.size.new_tensor([one == "unmet" for one in self.status]).bool()
 
     def only(self, kept: Tensor) -> "Outcome":
         """Empty the sets of all other examples."""
@@ -51,6 +55,7 @@ def find_sets(
     progress: str | None,
     start: Tensor | None = None,
     checks: tuple[Check, ...] = (),
+    goal: Goal | None = None,
 ) -> list[Outcome]:
     """Return one outcome per alpha. ``progress`` is the label of a bar, if one is wanted.
 
@@ -59,28 +64,37 @@ def find_sets(
     if solver is None:
         check_searchable(game, allowed)  # before f_empty is paid for
     objectives = [
-        make_objective(game, constraint, alpha, allowed, start, checks) for alpha in alphas
+        make_objective(game, constraint, alpha, allowed, start, checks, goal) for alpha in alphas
     ]
-    trivial = is_trivial(game, constraint.absolute_tolerance)
-    empty_will_do = game.scale <= objectives[0].tolerance
-    searched = game.everyone[~trivial & ~empty_will_do & (objectives[0].max_size > 0)]
+    trivials = [objective.goal.is_trivial(constraint) for objective in objectives]
+    needs = [
+        ~trivial & ~one.within(one.goal.scale)[:, 0] & (one.max_size > 0)
+        for one, trivial in zip(objectives, trivials, strict=True)
+    ]
+    anywhere = game.everyone[torch.stack(needs).any(0)]
     on_search_draws = for_search(objectives)
     search = on_search_draws[0].game
-    solutions, solvers = run_solvers(on_search_draws, searched, solver, progress)
+    solutions, solvers = run_solvers(on_search_draws, anywhere, solver, progress)
 
-    def verify(objective: Objective, solution: Solution) -> Outcome:
+    def verify(
+        objective: Objective, solution: Solution, trivial: Tensor, needed: Tensor
+    ) -> Outcome:
+        searched, solution = game.everyone[needed], Solution(solution.ranks, solution.size * needed)
+        used = {one: solvers[one] for one in searched.tolist()}
         if len(searched) and objective.minimises_size and not search.exact:
             solution[searched] = validate(objective[searched], solution[searched])
-        outcome = report(objective, solution, solvers, trivial.tolist(), search.exact)
+        outcome = report(objective, solution, used, trivial.tolist(), search.exact)
         # With no sampling error the report is the validation, and only a miss costs more passes.
-        unmet = searched[[outcome.status[one] == "unmet" for one in searched.tolist()]]
-        short = unmet[solution.size[unmet] < objective.max_size[unmet]]
-        if not (search.exact and len(short)):
-            return outcome
-        solution[short] = extend(objective[short], solution[short])
-        return report(objective, solution, solvers, trivial.tolist(), True)
+        short = outcome.unmet & needed & (solution.size < objective.max_size)
+        if search.exact and short.any():
+            solution[short] = extend(objective[short], solution[short])
+            outcome = report(objective, solution, used, trivial.tolist(), True)
+        # A set that comes near a prediction says something. One that misses a decision does not.
+        if not objective.goal.is_relative and (outcome.unmet & (solution.size > 0)).any():
+            return outcome.only(~outcome.unmet)
+        return outcome
 
-    return list(map(verify, objectives, solutions))
+    return list(map(verify, objectives, solutions, trivials, needs))
 
 
 def run_solvers(
@@ -102,16 +116,6 @@ def run_solvers(
     return solutions, {one: chosen for chosen, group in plan for one in group.tolist()}
 
 
-def is_trivial(game: Game, atol: float = 0.0) -> Tensor:
-    """``(B,)``: where there is nothing to explain."""
-    noise = game.rounding_at(game.model.epsilon).fmax(2 * scale_stderr(game))
-    trivial = game.scale <= noise.clamp_min(atol)
-    if atol or not game.is_probability:  # the user has said what difference counts
-        return trivial
-    moved = game.prediction.logit(_NEGLIGIBLE) - game.empty.logit(_NEGLIGIBLE)
-    return trivial | (moved.abs().amax(1) < _TRIVIAL_LOG_ODDS)
-
-
 def report(
     objective: Objective,
     solution: Solution,
@@ -121,7 +125,7 @@ def report(
 ) -> Outcome:
     """Measure the sets on the reporting draws, and give each its status."""
     measured, checks = _measure(objective, solution)
-    missed = objective.goal.weigh(measured.gaps) > objective.tolerance
+    missed = objective.goal.misses(measured.predictions, measured.classes, objective.tolerance)
     missed |= ~all_pass(checks, objective.goal.examples) & (solution.size > 0)
     unmet = (missed & objective.minimises_size).tolist()
 
@@ -140,7 +144,7 @@ def report(
 
 def _measure(objective: Objective, solution: Solution) -> tuple[Measurement, dict[str, Tensor]]:
     goal, sets = objective.goal, solution.sets
-    return measure(goal, sets, decide=True), measure_checks(objective.checks, goal, sets)
+    return measure(goal.reported, sets, decide=True), measure_checks(objective.checks, goal, sets)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.measurement import measure, scale_stderr
+from captum_suffnec.core.measurement import measure
 from captum_suffnec.core.objective import Objective
 
 # A gap within this many standard errors of the tolerance is in doubt.
@@ -38,7 +38,7 @@ def estimate(objective: Objective, places: Tensor, sets: Tensor) -> Estimate:
         part = objective[at]
         measured = measure(part.goal, own, part.goal.sides)
         gaps = part.gaps_of(own.unsqueeze(1), measured.predictions.unsqueeze(1))[:, 0]
-        found.append((gaps, part.goal.weigh(measured.stderr)))
+        found.append((gaps, part.goal.unify(measured.stderr)))
     return Estimate(*map(torch.cat, zip(*found, strict=True)))
 
 
@@ -82,8 +82,7 @@ def for_search(objectives: list[Objective]) -> list[Objective]:
     while 2 * draws <= last.n_draws:
         stages.append(replace(search, n_samples=draws))
         draws *= _GROWTH
-    noise = scale_stderr(search)
-    return [_as(Race, objective, stages=(*stages, last), noise=noise) for objective in objectives]
+    return [_as(Race, one, stages=(*stages, last), noise=one.goal.stderr()) for one in objectives]
 
 
 def _as(kind: type[Objective], objective: Objective, **changes: Any) -> Objective:

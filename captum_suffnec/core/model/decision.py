@@ -1,4 +1,4 @@
-"""What the model decides: its largest output, or the side of 0.5 of its one probability."""
+"""What the model decides: its largest output, or the side of a boundary that one output is on."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,10 +16,13 @@ class Decision(NamedTuple):
 
     classes: Tensor
     n_classes: int
+    is_configured: bool = True  # whether they are the classes that a model's config names
 
 
-def decide(output: Tensor, readout: Readout) -> Decision | None:
+def decide(output: Tensor, readout: Readout, examples: Tensor) -> Decision | None:
     """Read the model's own output, before any activation could round two classes together."""
+    if readout.boundary is not None:
+        return Decision((readout(output, examples).flatten() > readout.boundary).long(), 2)
     if output.dim() == 2 and output.shape[1] > 1:
         return Decision(output.argmax(1), output.shape[1])
     if readout.is_probability and output[0].numel() == 1:
@@ -35,11 +38,14 @@ def join_decisions(parts: Sequence[Decision | None]) -> Decision | None:
 class DecidingReadout(Readout):
     """Appends each row's class to its flattened prediction, so that one pass gives both."""
 
+    _plain: Readout
+
     def __init__(self, readout: Readout) -> None:
-        vars(self).update(vars(readout))
+        vars(self).update(vars(readout), _plain=readout)
 
     def __call__(self, output: Tensor, examples: Tensor, log_odds: bool = False) -> Tensor:
-        decision, values = decide(output, self), super().__call__(output, examples, log_odds)
+        decision = decide(output, self._plain, examples)
+        values = self._plain(output, examples, log_odds)
         assert decision is not None
         return torch.cat([values.reshape(len(values), -1), decision.classes[:, None].float()], 1)
 
@@ -65,7 +71,9 @@ def read_class_names(
 ) -> dict[int, str] | None:
     """Return the user's names, or else those that the modules which ran know."""
     if given is None:
-        return None if decision is None else _configured_names(modules, decision.n_classes)
+        if decision is None or not decision.is_configured:
+            return None
+        return _configured_names(modules, decision.n_classes)
     if decision is None:
         raise ValueError(
             "class_names needs a classifier: a (batch, classes) output, or one logit with "

@@ -31,7 +31,9 @@ class Readout:
         check_activation(activation)
         self._activation = activation
         self.is_probability = isinstance(activation, str)
+        self.is_sigmoid = activation == "sigmoid"
         self._shared, self._each = _format_target(target, batch_size, device)
+        self.boundary: float | None = None  # if one output's side of it is the decision
         self.shape: tuple[int, ...] = ()  # of one example's activated output, known after check
 
     def __call__(self, output: Tensor, examples: Tensor, log_odds: bool = False) -> Tensor:
@@ -49,6 +51,11 @@ class Readout:
         """Return a readout with no target."""
         other = copy.copy(self)
         other._shared, other._each = (), None
+        return other
+
+    def with_boundary(self, boundary: float) -> "Readout":
+        other = copy.copy(self)
+        other.boundary = boundary
         return other
 
     def on_columns(self, columns: Tensor) -> "Readout":

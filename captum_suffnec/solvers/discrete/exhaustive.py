@@ -99,10 +99,12 @@ class _Sweep:
         lead = (len(objectives), len(first))
         self._singles = scale.new_zeros(*lead, len(self._allowed))
         nothing = self._allowed.new_zeros(self._singles.shape)
-        self._best = {0: (scale.expand(lead), nothing)}
+        goals = [objective.goal for objective in objectives]
+        self._best = {0: (torch.stack([goal.scale[:, 0] for goal in goals]), nothing)}
         complete = torch.equal(self._allowed, self._game.removable[first.goal.examples[0]])
         if complete:
-            self._best[len(self.members)] = (scale.new_zeros(lead), nothing | self._allowed)
+            full = torch.stack([goal.gaps(goal.of_full_set())[:, 0] for goal in goals])
+            self._best[len(self.members)] = (full, nothing | self._allowed)
         # A set's two passes are also its complement's, with the sides exchanged.
         self._mirrored = complete and len(self._sides) == 2
 

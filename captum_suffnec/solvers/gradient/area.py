@@ -55,7 +55,7 @@ class AreaMask(Relaxation):
             self._area = start.size.unsqueeze(1).float().clamp_min(1) if begin else self._area
         self._least_area, self._all_allowed = self._most.clone(), bool(self.allowed.all())
         self._usual_norm = torch.zeros_like(self._most)
-        self._scale = game.scale[examples].unsqueeze(1)
+        self._scale = self.goal.scale
         self._logits = self.parameters.new_zeros(self.allowed.shape)
         self._spare, self._spare_area = self._logits.clone(), self._most.clone()
         self._spare_cost = torch.full_like(self._most, math.inf)
@@ -92,7 +92,7 @@ class AreaMask(Relaxation):
         self._adam.step(gradient, rates * now.rate, self.clock)
         self._average.lerp_(self.parameters, AREA.averaging)
         means = self.goal.mean(predictions)
-        missing = self.goal.weigh(self.goal.side_shortfalls(means))
+        missing = self.goal.shortfalls(means)
         self._keep_spare(self.goal.gaps(means), missing, now)
         self._resize(missing, steepest == 0, now)
 

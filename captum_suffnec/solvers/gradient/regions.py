@@ -50,7 +50,7 @@ class RegionMask(Relaxation):
         self._bound = objective.max_size.unsqueeze(1).float()
         self._first_bound = self._area.maximum(self._bound)
         self._wide = torch.full_like(self._area, REGION.outline_softness)
-        self._share, self._slack = objective.tolerance.unsqueeze(1) / self.goal.scale, REGION.slack
+        self._share, self._slack = self.goal.as_shares(objective.tolerance[:, None]), REGION.slack
         if not objective.minimises_size:  # area to spare would only go into drawing with the mask
             self._share, self._slack = (
                 torch.full_like(self._share, DEFAULT_RTOL),

@@ -1,18 +1,26 @@
-"""What a set's predictions should be, and how far they are from it. Every gap is computed here."""
+"""``goal="match"``, the papers' goal, from which the others differ."""
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from captum_suffnec.core.constraints import Constraint
 from captum_suffnec.core.game import Game
+from captum_suffnec.core.sampling_error import scale_stderr
 from captum_suffnec.core.sides import BOTH, KEPT, REMOVED, Sides, side_masks, weighted_sides
 
+STEEPNESS = 10.0  # about the log-odds that a confident classifier gains on the whole way
+UNBOUNDED = 1e4  # the margin on a side that has no limit
 _HUBER = 0.5
-_STEEPNESS = 10.0  # about the log-odds that a confident classifier gains on the whole way
+# Probabilities are alike if they are this close in log-odds, or both this close to 0 or to 1.
+_TRIVIAL_LOG_ODDS, _NEGLIGIBLE = 0.04, 1e-3
+# Shares of rho(f(x), f_empty) that a fair fill may leave standing, and a fair view may lose.
+_LEFT_OVER, _LOST_PROBABILITY, _LOST_OUTPUT = 1 / 3, 1 / 3, 0.2
 _LOG_ODDS_WEIGHT = 0.1
 _CERTAIN = 1e-7  # keeps the log-odds of 0 and 1 finite
 
@@ -29,6 +37,11 @@ class Goal:
     examples: Tensor
     alpha: float = 0.5
 
+    name: ClassVar[str] = "match"
+    # Whether it is met by nearing f(x) and f_empty. Then the full set meets it, and a removed
+    # side's sampling error is that of its difference from f_empty.
+    is_relative: ClassVar[bool] = True
+
     def __getitem__(self, places: Tensor | slice) -> "Goal":
         return replace(self, examples=self.examples[places])
 
@@ -40,6 +53,34 @@ class Goal:
     def scale(self) -> Tensor:
         """``(E, 1)``: rho(f(x), f_empty), which is also the gap of the empty set."""
         return self.game.scale[self.examples].unsqueeze(1)
+
+    @property
+    def reported(self) -> "Goal":
+        """The goal whose gaps a result shows, which are the papers' whatever was searched for."""
+        return Goal(self.game, self.examples, self.alpha)
+
+    @cached_property
+    def rounding(self) -> Tensor:
+        """``(E,)``: the difference in gap that counts as none."""
+        return self.game.rounding()[self.examples]
+
+    def tolerance(self, constraint: Constraint) -> Tensor:
+        """``(E,)``: the gap at which only a smaller set is a better one."""
+        return constraint.tolerance(self.game)[self.examples]
+
+    def stderr(self) -> Tensor:
+        """``(E,)``: a typical standard error of a gap."""
+        return scale_stderr(self.game)[self.examples]
+
+    def is_trivial(self, constraint: Constraint) -> Tensor:
+        """``(E,)``: where there is nothing to explain."""
+        return is_trivial(self.game, constraint.absolute_tolerance)[self.examples]
+
+    def misses(self, predictions: Tensor, classes: Tensor | None, tolerance: Tensor) -> Tensor:
+        """``(E,)`` verdicts on the ``(E, 2, K)`` predictions and ``(E, 2, draws)`` classes that
+        were measured for the ``reported`` goal.
+        """
+        return self.gaps(predictions.unsqueeze(1))[:, 0] > tolerance
 
     @cached_property
     def _prediction(self) -> Tensor:
@@ -69,23 +110,40 @@ class Goal:
 
     def gaps(self, predictions: Tensor) -> Tensor:
         """``(E, M)`` unified gaps."""
-        return self.weigh(self.side_gaps(predictions))
+        return self.unify(self.side_gaps(predictions))
 
-    def side_gaps(self, predictions: Tensor) -> Tensor:
-        """``(E, M, sides)`` gaps, with the distance's arguments in the definitions' order."""
+    def shortfalls(self, predictions: Tensor) -> Tensor:
+        """``(E, M)``: the same, less the sides that overshoot."""
+        return self.unify(self.side_shortfalls(predictions))
+
+    def side_distances(self, predictions: Tensor) -> Tensor:
+        """``(E, M, sides)``, with the distance's arguments in the definitions' order."""
         sides, distance = self._sides_in(predictions), self.game.distance
         triples = zip(sides, predictions.unbind(2), self.of_full_set(sides).unbind(2), strict=True)
         gaps = [distance(own, end) if side else distance(end, own) for side, own, end in triples]
         return gaps[0].unsqueeze(2) if len(gaps) == 1 else torch.stack(gaps, 2)
 
+    def side_gaps(self, predictions: Tensor) -> Tensor:
+        """``(E, M, sides)`` gaps."""
+        return self.side_distances(predictions)
+
     def side_shortfalls(self, predictions: Tensor) -> Tensor:
         """``(E, M, sides)`` gaps, but 0 where a single output has gone past its goal."""
         gaps = self.side_gaps(predictions)
-        if self.game.distance.shape:
-            return gaps
+        return gaps if self.game.distance.shape else gaps * self._falls_short(predictions)
+
+    def _falls_short(self, predictions: Tensor) -> Tensor:
         sides = self._sides_in(predictions)
         end, origin = self.of_full_set(sides), self.of_empty_set(sides)
-        return gaps * ((predictions - end).sign() != (end - origin).sign()).squeeze(3)
+        return ((predictions - end).sign() != (end - origin).sign()).squeeze(3)
+
+    def as_shares(self, gaps: Tensor) -> Tensor:
+        """``(E, M)`` gaps as shares of the way, which is what a check limits."""
+        return gaps / self.scale
+
+    def unify(self, side_gaps: Tensor) -> Tensor:
+        """One gap from a last axis of sides."""
+        return self.weigh(side_gaps)
 
     def weigh(self, by_side: Tensor) -> Tensor:
         """Combine a last axis of sides by ``alpha``."""
@@ -95,6 +153,23 @@ class Goal:
 
     def _sides_in(self, predictions: Tensor) -> Sides:
         return BOTH if predictions.shape[2] == 2 else self.sides
+
+    # Which other fills and views are fair.
+
+    def is_removed_by(self, other: Game) -> Tensor:
+        """``(E,)``: whether another game's fill alone takes the prediction away."""
+        emptied = other.empty[self.examples][:, None, None]
+        left = Goal(self.game, self.examples, 0.0).side_shortfalls(emptied)[:, 0]
+        return ((left <= _LEFT_OVER * self.scale)[:, 0]) & (other.scale[self.examples] > 0)
+
+    def is_kept_by(self, other: Game) -> Tensor:
+        """``(E,)``: whether the whole input keeps its prediction in another game's view."""
+        goal, seen = Goal(self.game, self.examples, 1.0), other.prediction[self.examples]
+        if self.game.is_probability:  # which has no far side to speak of
+            lost = goal.shortfalls(seen[:, None, None]) / _LOST_PROBABILITY
+        else:
+            lost = goal.gaps(seen[:, None, None]) / _LOST_OUTPUT
+        return (lost <= self.scale)[:, 0] & (other.scale[self.examples] > 0)
 
     # Values: each side as one number that features add to, for a surrogate to model.
 
@@ -127,14 +202,18 @@ class Goal:
     def gaps_at(self, values: Tensor) -> Tensor:
         """``(E, M)`` unified gaps of ``(E, M, sides)`` values, measured or guessed."""
         if self.is_signed and self.in_log_odds:
-            return self.weigh((values.sigmoid() - self.aims.sigmoid()).abs())
-        return self.weigh((values - self.aims).abs())
+            return self.weigh(self._misses(values.sigmoid(), self.aims.sigmoid()))
+        return self.weigh(self._misses(values, self.aims))
+
+    def _misses(self, values: Tensor, aims: Tensor) -> Tensor:
+        return (values - aims).abs()
 
     def saturation_at(self, values: Tensor) -> Tensor | float:
         """``(E, M)``: a small term beside the gap, which tells saturated probabilities apart."""
         if not (self.is_signed and self.in_log_odds):
             return 0.0
-        return _LOG_ODDS_WEIGHT * self.scale * self.weigh(((values - self.aims) / self.span).abs())
+        shares = self._misses(values, self.aims) / self.span.abs()
+        return _LOG_ODDS_WEIGHT * self.scale * self.weigh(shares)
 
     # The smooth stand-in. Outputs are ``(E, draws, sides, K)``, as log-odds if ``in_log_odds``.
 
@@ -158,14 +237,11 @@ class Goal:
         if not (self.in_log_odds and self.is_signed):
             means, scale = self.mean(outputs), self.scale.unsqueeze(2)
             short = self.side_shortfalls(means) / scale
-            return _STEEPNESS * (share - short), _STEEPNESS * (
-                share + short - self.side_gaps(means) / scale
-            )
+            past = self.side_gaps(means) / scale - short
+            return STEEPNESS * (share - short), STEEPNESS * (share - past)
         end, origin = self.of_full_set()[..., 0], self.of_empty_set()[..., 0]
-        value, way = (
-            (_log_mean_sigmoid(outputs) - _log_mean_sigmoid(-outputs))[..., 0],
-            end - origin,
-        )
+        value = (_log_mean_sigmoid(outputs) - _log_mean_sigmoid(-outputs))[..., 0]
+        way = end - origin
         near, far = ((end + sign * share * way).logit(_CERTAIN) for sign in (-1, 1))
         return (value - near) * way.sign(), (far - value) * way.sign()
 
@@ -176,6 +252,16 @@ class Goal:
     def _cross_entropy(self, log_odds: Tensor, aim: Tensor) -> Tensor:
         log_p, log_q = _log_mean_sigmoid(log_odds), _log_mean_sigmoid(-log_odds)
         return self.weigh(-(aim * log_p + (1 - aim) * log_q).sum(3))[:, 0]
+
+
+def is_trivial(game: Game, atol: float = 0.0) -> Tensor:
+    """``(B,)``: where f(x) and f_empty are alike."""
+    noise = game.rounding_at(game.model.epsilon).fmax(2 * scale_stderr(game))
+    trivial = game.scale <= noise.clamp_min(atol)
+    if atol or not game.is_probability:  # the user has said what difference counts
+        return trivial
+    moved = game.prediction.logit(_NEGLIGIBLE) - game.empty.logit(_NEGLIGIBLE)
+    return trivial | (moved.abs().amax(1) < _TRIVIAL_LOG_ODDS)
 
 
 def _log_mean_sigmoid(log_odds: Tensor) -> Tensor:
