@@ -14,6 +14,8 @@ def refresh(path):
     nbclient.execute(notebook, cwd=path.parent, record_timing=False, coalesce_streams=True)
     for cell in notebook.cells:
         cell.metadata.pop("execution", None)
+        if "outputs" in cell:  # a progress bar leaves an empty place behind
+            cell.outputs = [one for one in cell.outputs if one.get("data", True)]
         # Warnings and download bars belong on the terminal.
         for output in [one for one in cell.get("outputs", []) if one.get("name") == "stderr"]:
             print(output.text, file=sys.stderr)

@@ -6,7 +6,7 @@ from pathlib import Path
 import captum_suffnec
 
 LAYERS = [
-    {"validation", "modes"},
+    {"validation", "modes", "progress"},
     {"references"},
     {"core"},
     {"solvers"},

@@ -90,7 +90,6 @@ class Fitting:
         sources: tuple[Any, Any],
         schedule: tuple[int | None, int | None, int, float],
         checkpoint: Path | None,
-        show_progress: bool,
     ) -> tuple[nn.Module, Layout, FittedRemoval, list[dict[str, float]]]:
         """Train on ``(data, validation)``, for ``(steps, epochs, batch size, learning rate)``."""
         with torch.inference_mode(False), seeded(self._seed), ExitStack() as stack:
@@ -112,7 +111,7 @@ class Fitting:
                     )
                     identify = partial(self._identify, game, training, sample, data, held_out)
                     file = CheckpointFile(checkpoint, workers.lead(identify), robust)
-            history = training.run(data, held_out, file, show_progress)
+            history = training.run(data, held_out, file)
         return network, layout, FittedRemoval.of(self._problem | self._following, sample), history
 
     def _identify(

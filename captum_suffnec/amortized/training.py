@@ -12,8 +12,8 @@ from itertools import islice
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from tqdm.auto import tqdm
 
+from captum_suffnec import progress as bar
 from captum_suffnec.amortized.examples import Examples
 from captum_suffnec.amortized.files import CheckpointFile, Progress
 from captum_suffnec.amortized.layout import Layout
@@ -88,7 +88,7 @@ class Training:
     robust: bool
 
     def run(
-        self, data: Examples, held_out: Examples, file: CheckpointFile | None, show: bool
+        self, data: Examples, held_out: Examples, file: CheckpointFile | None
     ) -> list[dict[str, float]]:
         """Leave the network with the weights that validated best, and return the history."""
         if self.plan.batch_size < 2 * self.workers.count - 1:
@@ -98,15 +98,16 @@ class Training:
             )
         progress = self._resume(file, held_out) if file else Progress()
         steps, between = self.plan.steps, self.plan.steps_between_validations
-        quiet = not show or self.workers.rank > 0
-        with tqdm(desc="fit", total=steps, initial=progress.step, disable=quiet) as bar:
+        if self.workers.rank > 0:
+            bar.hide()
+        with bar.steps(steps, progress.step) as advance:
             try:
                 for step in self._steps(data, progress.step):
-                    bar.update()
+                    advance(1)
                     if step % between == 0 or step == steps:
                         gap = self._validate(held_out)
                         progress.record(step, gap, self.network)
-                        bar.set_postfix_str(f"validation gap {gap:.3g}")
+                        bar.note(f"validation gap {gap:.3g}")
                         if file and self.workers.rank == 0:
                             file.save(progress, self.network, self._optimiser)
             finally:

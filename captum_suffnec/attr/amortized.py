@@ -89,7 +89,6 @@ class AmortizedMask(SetAttribution):
         penalties: Penalties | None = None,
         validation: Any = None,
         checkpoint: str | PathLike[str] | None = None,
-        show_progress: bool = True,
         **options: Unpack[FitKeywords],
     ) -> "AmortizedMask":
         """Train the network. Under ``torchrun``, the processes share each batch.
@@ -126,7 +125,6 @@ class AmortizedMask(SetAttribution):
             (data, validation),
             (steps, epochs, batch_size, learning_rate),
             None if checkpoint is None else Path(checkpoint),
-            show_progress,
         )
         return self
 

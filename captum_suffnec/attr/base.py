@@ -103,7 +103,6 @@ class SetAttribution(Attribution, ABC):
         solver: str | Solver = "auto",
         start: TensorOrTuple | None = None,
         robust: bool | None = None,
-        show_progress: bool = False,
         feature_names: Sequence[str] | None = None,
         class_names: ClassNames | None = None,
         **problem: Any,
@@ -111,7 +110,6 @@ class SetAttribution(Attribution, ABC):
         constraint, chosen = read_constraint(size, atol, rtol), read_solver(solver)
         question = Question(goal, boundary, rival, precision)
         question.check(constraint)
-        progress = self.get_name() if show_progress else None
         as_tuple = self._gives_tuples(inputs)
         problem |= {"feature_names": feature_names, **self._model_options}
         with open_game(self.forward_func, inputs, **problem) as game:
@@ -127,7 +125,6 @@ class SetAttribution(Attribution, ABC):
                 chosen,
                 scores,
                 read_robust(game, robust),
-                progress,
                 as_tuple,
                 names,
             )

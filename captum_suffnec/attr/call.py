@@ -26,7 +26,6 @@ class Call:
     solver: Solver | None
     start: Tensor | None
     robust: bool
-    progress: str | None
     as_tuple: bool
     names: Names
 
@@ -42,7 +41,6 @@ class Call:
             alphas,
             allowed,
             self.solver,
-            self.progress,
             self.start,
             self.checks,
             self.goal,

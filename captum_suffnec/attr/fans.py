@@ -100,7 +100,6 @@ class FANSAttribution(SetAttribution):
         """
         problem: dict[str, Any] = {**options, **self._model_options}
         size, solver = problem.pop("size", None), problem.pop("solver", "auto")
-        progress = "FANS" if problem.pop("show_progress", False) else None
         robust = problem.pop("robust", None)
         given_names = problem.get("feature_names"), problem.pop("class_names", None)
         constraint, chosen = Size(DEFAULT_SIZE if size is None else size), read_solver(solver)
@@ -115,7 +114,7 @@ class FANSAttribution(SetAttribution):
             compact = read_robust(game, robust)
             objective = replace(objective, compact=compact and game.features.smooth)
             searched = game.everyone[~scores.trivial & (objective.max_size > 0)]
-            (solution,), solvers = run_solvers([objective], searched, chosen, progress, _GUMBEL)
+            (solution,), solvers = run_solvers([objective], searched, chosen, _GUMBEL)
             verdict = test.score(solution.sets)
             checks = make_checks(game) if compact else ()
             both_sides = make_objective(game, constraint, 0.5, objective.allowed, None, checks)

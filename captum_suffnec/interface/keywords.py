@@ -123,7 +123,19 @@ class DrawKeywords(TypedDict, total=False):
     ]
 
 
-class RunKeywords(TypedDict, total=False):
+class ProgressKeywords(TypedDict, total=False):
+    """What is shown during a call. ``public`` acts on it, so no function receives it."""
+
+    show_progress: Annotated[
+        bool | None,
+        Keyword(
+            "Whether to show a bar that counts the model's passes. Default: in a terminal or "
+            "notebook, from two seconds into the call until its end."
+        ),
+    ]
+
+
+class RunKeywords(ProgressKeywords, total=False):
     """How the model is run."""
 
     internal_batch_size: Annotated[
@@ -137,7 +149,7 @@ class GameKeywords(FeatureKeywords, DrawKeywords, RunKeywords, total=False):
 
 
 class ProblemKeywords(CaptumKeywords, ModelKeywords, GameKeywords, total=False):
-    """The whole problem: what ``open_game`` takes."""
+    """The whole problem, for ``open_game``."""
 
 
 class ToleranceKeywords(TypedDict, total=False):
@@ -187,7 +199,7 @@ class GoalKeywords(TypedDict, total=False):
 
 
 class SizeKeywords(TypedDict, total=False):
-    """The budget of a search."""
+    """How large a set may be."""
 
     size: Annotated[
         int | float | None,
@@ -198,13 +210,7 @@ class SizeKeywords(TypedDict, total=False):
     ]
 
 
-class ProgressKeywords(TypedDict, total=False):
-    """What is shown during a search."""
-
-    show_progress: Annotated[bool, Keyword("Show a progress bar.", False)]
-
-
-class SearchKeywords(ProgressKeywords, total=False):
+class SearchKeywords(TypedDict, total=False):
     """How a set is searched for, and named."""
 
     solver: Annotated[

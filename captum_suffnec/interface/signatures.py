@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from inspect import Parameter
 from typing import Any, TypeVar, cast, get_args
 
+from captum_suffnec import progress
 from captum_suffnec.interface import docstrings
 from captum_suffnec.interface.keywords import ARGUMENTS, DESCRIBED_BY, ERRORS
 
@@ -19,7 +20,8 @@ def public(refuses: Mapping[str, Exception] | None = None) -> Callable[[F], F]:
 
     ``**options: Unpack[Group]`` becomes the group's keywords, and any other keyword is a
     ``TypeError``. The function still receives only what the caller passed. The wrapper is one
-    more frame for a warning's ``stacklevel``.
+    more frame for a warning's ``stacklevel``. It also takes ``show_progress`` for itself, and
+    keeps one bar for the whole call.
 
     An argument that the docstring's ``Args`` leaves out takes its shared description.
 
@@ -81,6 +83,8 @@ def _completed(
 def _checked(
     function: Callable[..., Any], names: Collection[str], refuses: Mapping[str, Exception]
 ) -> Any:
+    is_method = "self" in inspect.signature(function).parameters
+
     @functools.wraps(function)
     def checked(*args: Any, **keywords: Any) -> Any:
         for name in [name for name in keywords if name not in names]:
@@ -88,7 +92,9 @@ def _checked(
                 raise _unknown(function.__qualname__, name, names)
             if keywords.pop(name) is not None:
                 raise copy.copy(refuses[name])
-        return function(*args, **keywords)
+        label = type(args[0]).__name__ if is_method else function.__name__
+        with progress.following(label, keywords.pop("show_progress", None)):
+            return function(*args, **keywords)
 
     return checked
 

@@ -98,7 +98,7 @@ def size_curves(
     Returns:
         The gaps at each size, and the areas under them.
     """
-    with open_game(forward_func, inputs, **problem) as game:
+    with open_game(forward_func, inputs, **dict[str, Any](problem)) as game:
         ranks = ranked(game, feature_scores(game, attributions, absolute))
         counts = size_counts(game, sizes)
         return gap_curves(
@@ -126,7 +126,7 @@ def threshold_curves(
     Returns:
         The gaps at each threshold, and the share of features above it.
     """
-    with open_game(forward_func, inputs, **problem) as game:
+    with open_game(forward_func, inputs, **dict[str, Any](problem)) as game:
         scores = feature_scores(game, attributions, absolute)
         counts = threshold_counts(scores, thresholds)
         values = prefix_predictions(Goal(game, game.everyone), ranked(game, scores), counts)
@@ -226,7 +226,7 @@ def smallest_size(
     alpha, constraint = check_alpha(alpha), Tolerance(atol, rtol)
     question = Question(goal, boundary, rival, precision)
     question.check(constraint)
-    with open_game(forward_func, inputs, **problem) as game:
+    with open_game(forward_func, inputs, **dict[str, Any](problem)) as game:
         game = question.with_decision(game)
         asked = question.goal_on(game, read_class_names(game.decision, game.profile.modules, None))
         checks = make_checks(asked) if read_robust(game, robust) else ()

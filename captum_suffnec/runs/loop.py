@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Protocol
 
-from tqdm.auto import tqdm
-
+from captum_suffnec import progress
 from captum_suffnec.runs.folder import FORMAT, Record, RunFolder
 from captum_suffnec.runs.identity import Identity, fingerprint
 from captum_suffnec.runs.locking import exclusively
@@ -40,7 +39,6 @@ class Loop:
     reader: Reader
     workers: Workers
     seed: int
-    progress: str | None  # the label of a bar
 
     def run(self, folder: RunFolder | None, collect: Collect) -> None:
         """Hand each of this worker's records to ``collect``."""
@@ -135,18 +133,17 @@ class Loop:
 
         count, trail = self.reader.n_batches, []
         total = None if count is None else len(range(self.workers.rank, count, self.workers.count))
-        quiet = self.progress is None or self.workers.rank > 0
+        if self.workers.rank > 0:
+            progress.hide()
         # A stream is loaded whole anyway, so every worker can show that it saw the same.
         batches = self.reader.batches(lambda i: self.reader.streamed or is_due(i), self.seed)
-        with tqdm(
-            None, self.progress, total, initial=len(done), unit="batch", disable=quiet
-        ) as bar:
+        with progress.steps(total, len(done)) as advance:
             for batch in batches:
                 if self.reader.streamed:
                     trail.append(fingerprint(batch.arguments) if self.workers.count > 1 else "")
                 if is_due(batch.index):
                     collect(self._finish(batch, folder, batch.index in stored))
-                    bar.update()
+                    advance(1)
         self._require_same_data(fingerprint(trail))
         return len(trail) if count is None else count
 

@@ -1,13 +1,12 @@
 """From a game to verified explanations: set aside, search, validate, report."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
 
+from captum_suffnec import progress
 from captum_suffnec.core.checks import Check, all_pass, measure_checks
 from captum_suffnec.core.constraints import Constraint
 from captum_suffnec.core.game import Game
@@ -15,13 +14,12 @@ from captum_suffnec.core.goals import Goal
 from captum_suffnec.core.measurement import Measurement, measure
 from captum_suffnec.core.objective import Objective, make_objective
 from captum_suffnec.solvers.auto import check_searchable, choose_solvers
-from captum_suffnec.solvers.base import Advance, Solution, Solver, empty_solution, silently
+from captum_suffnec.solvers.base import Solution, Solver, empty_solution
 from captum_suffnec.solvers.gradient.gumbel import Gumbel
 from captum_suffnec.solvers.racing import for_search
 from captum_suffnec.solvers.validation import check_solution, extend, validate
 
 _GUMBEL = Gumbel()
-_BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
 
 @dataclass(frozen=True)
@@ -52,12 +50,11 @@ def find_sets(
     alphas: Sequence[float],
     allowed: Tensor,
     solver: Solver | None,
-    progress: str | None,
     start: Tensor | None = None,
     checks: tuple[Check, ...] = (),
     goal: Goal | None = None,
 ) -> list[Outcome]:
-    """Return one outcome per alpha. ``progress`` is the label of a bar, if one is wanted.
+    """Return one outcome per alpha.
 
     ``start`` holds ``(B, features)`` scores for the search to start from.
     """
@@ -74,7 +71,7 @@ def find_sets(
     anywhere = game.everyone[torch.stack(needs).any(0)]
     on_search_draws = for_search(objectives)
     search = on_search_draws[0].game
-    solutions, solvers = run_solvers(on_search_draws, anywhere, solver, progress)
+    solutions, solvers = run_solvers(on_search_draws, anywhere, solver)
 
     def verify(
         objective: Objective, solution: Solution, trivial: Tensor, needed: Tensor
@@ -101,13 +98,12 @@ def run_solvers(
     objectives: Sequence[Objective],
     examples: Tensor,
     solver: Solver | None,
-    progress: str | None,
     gumbel: Gumbel = _GUMBEL,
 ) -> tuple[list[Solution], dict[int, Solver]]:
     """Return each objective's sets, empty outside ``examples``, and each example's solver."""
     plan = [(solver, examples)] if solver else choose_solvers(objectives[0], examples, gumbel)
     solutions = [empty_solution(objective) for objective in objectives]
-    with _progress(progress, len(examples)) as advance:
+    with progress.steps(len(examples)) as advance:
         for chosen, group in plan if len(examples) else ():
             parts = [objective[group] for objective in objectives]
             found = chosen.solve_many(parts, advance)
@@ -145,13 +141,3 @@ def report(
 def _measure(objective: Objective, solution: Solution) -> tuple[Measurement, dict[str, Tensor]]:
     goal, sets = objective.goal, solution.sets
     return measure(goal.reported, sets, decide=True), measure_checks(objective.checks, goal, sets)
-
-
-@contextmanager
-def _progress(label: str | None, total: int) -> Iterator[Advance]:
-    if label is None:
-        yield silently
-        return
-    with tqdm(total=total, desc=label, bar_format=_BAR) as bar:
-        yield lambda work: bar.update(min(work, total - bar.n))
-        bar.update(total - bar.n)

@@ -42,6 +42,7 @@ def defaults(*functions):
 def test_the_shown_defaults_are_those_that_apply(shown, receivers):
     stated, real = defaults(*shown), defaults(*receivers)
     stated.pop("alpha", None)
+    assert stated.pop("show_progress") is None
     assert stated == {name: real[name] for name in stated}
 
 

@@ -14,6 +14,7 @@ from captum_suffnec.core.arguments import Tensors, moved
 from captum_suffnec.core.model.conventions import Convention, OwnPlaces
 from captum_suffnec.core.model.extras import Extras
 from captum_suffnec.modes import evaluating
+from captum_suffnec.progress import count_passes
 
 T = TypeVar("T")
 Precision = Callable[[], AbstractContextManager[object]]
@@ -63,6 +64,7 @@ class Model:
         self.counts.index_add_(0, examples, torch.full_like(examples, repeats))
         with self.precision():
             output = _as_tensor(self.forward_func(*rows, *extra))
+        count_passes(n_rows)
         if n_rows == 1 and output.shape[:1] != (1,):
             output, self.squeezes = output.unsqueeze(0), True
         if output.shape[:1] != (n_rows,):

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
 from typing_extensions import Unpack
 
+from captum_suffnec import progress
 from captum_suffnec.attr import UnifiedMask
 from captum_suffnec.core.model.finite import numbered
 from captum_suffnec.core.model.probabilities import ProbabilitiesError
@@ -21,7 +21,6 @@ from captum_suffnec.frontends.text.classifier import (
 from captum_suffnec.frontends.text.encoding import Batch, batches, padding_id, read_fill_token
 from captum_suffnec.frontends.text.result import TextExplanation, annotated, joined
 from captum_suffnec.interface.keywords import (
-    ProgressKeywords,
     RunKeywords,
     SizeKeywords,
     ToleranceKeywords,
@@ -35,7 +34,7 @@ _SET_HERE = {
 }
 
 
-class TextKeywords(SizeKeywords, ToleranceKeywords, RunKeywords, ProgressKeywords, total=False):
+class TextKeywords(SizeKeywords, ToleranceKeywords, RunKeywords, total=False):
     """The keywords that ``explain`` hands on to ``UnifiedMask.explain``."""
 
 
@@ -85,8 +84,6 @@ def explain(
     parts = batches(model, tokenizer, texts, unit, classifier.fill_id)
     numbers = [number for batch in parts for number in batch.numbers]
     given = None if target is None else _read_targets(target, label_names(model), len(numbers))
-    # One batch shows the progress of its search, and several show how many are done.
-    bar = len(parts) > 1 and options.pop("show_progress", False)
 
     def search(batch: Batch, activation: Activation) -> TextExplanation:
         if given is None:
@@ -109,7 +106,7 @@ def explain(
         return annotated(result, batch, classes, label_names(model))
 
     def search_all(activation: Activation) -> TextExplanation:
-        results = [search(batch, activation) for batch in tqdm(parts, "texts", disable=not bar)]
+        results = [search(batch, activation) for batch in progress.through(parts)]
         return joined(results, numbers, padding_id(model, tokenizer) or 0)
 
     if activation != "auto":

@@ -50,7 +50,6 @@ def compare(
     device: torch.device | str | None = None,
     output_dir: str | PathLike[str] | None = None,
     distributed: bool | None = None,
-    show_progress: bool = False,
     **options: Unpack[CompareKeywords],
 ) -> Comparison:
     """Score attribution methods on a model, beside a random control.
@@ -115,9 +114,7 @@ def compare(
         if folder or workers.count > 1 or ready:
             workers.agree(lambda: reader.require_fixed_order(by_position=bool(ready)))
         _check_lengths(ready, reader.n_examples)
-        Loop(scorer, reader, workers, seed, "compare" if show_progress else None).run(
-            folder, own.add
-        )
+        Loop(scorer, reader, workers, seed).run(folder, own.add)
         for share in workers.gather(own):
             whole.absorb(share)
     if not whole.batches:
