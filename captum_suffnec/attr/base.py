@@ -18,7 +18,7 @@ from captum_suffnec.core.checks import read_robust
 from captum_suffnec.core.constraints import read_constraint
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
-from captum_suffnec.core.goals.question import Question
+from captum_suffnec.core.goals.question import Question, check_rivals
 from captum_suffnec.core.model.decision import ClassNames
 from captum_suffnec.core.model.readout import Activation, check_activation
 from captum_suffnec.core.problem import open_game
@@ -120,7 +120,7 @@ class SetAttribution(Attribution, ABC):
             names = read_names(game, feature_names, class_names)
             yield Call(
                 game,
-                question.goal_on(game, names.classes),
+                check_rivals(question.goal_on(game, names.classes)),
                 constraint,
                 chosen,
                 scores,

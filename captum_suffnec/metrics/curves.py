@@ -13,8 +13,7 @@ from captum_suffnec.core.checks import make_checks, read_robust
 from captum_suffnec.core.constraints import Size, Tolerance
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.goals import Goal
-from captum_suffnec.core.goals.question import Question
-from captum_suffnec.core.model.decision import read_class_names
+from captum_suffnec.core.goals.question import Question, check_rivals
 from captum_suffnec.core.objective import make_objective
 from captum_suffnec.core.prefixes import prefix_predictions, scan
 from captum_suffnec.core.problem import open_game
@@ -228,7 +227,7 @@ def smallest_size(
     question.check(constraint)
     with open_game(forward_func, inputs, **dict[str, Any](problem)) as game:
         game = question.with_decision(game)
-        asked = question.goal_on(game, read_class_names(game.decision, game.profile.modules, None))
+        asked = check_rivals(question.goal_on(game))
         checks = make_checks(asked) if read_robust(game, robust) else ()
         everything = game.features.available
         objective = make_objective(game, constraint, alpha, everything, None, checks, asked)

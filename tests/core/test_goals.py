@@ -215,6 +215,21 @@ def test_smallest_size_cuts_a_ranking_by_the_goal():
     assert size(goal="decision", boundary=-9) == N
 
 
+def test_compare_ranks_methods_by_the_features_that_their_goal_needs(tmp_path):
+    x, sizes = torch.ones(2, N), [k / N for k in range(1, N)]
+    methods = {"ours": NecessaryMask(score), "late": torch.tensor([[1.0, 6, 2, 3, 5, 4]] * 2)}
+    options = {"goal": "decision", "boundary": 1.8, "size": 1, "sizes": sizes}
+    result = metrics.compare(score, x, methods, **options, output_dir=tmp_path / "run")
+    for name, needed in (("ours", 1), ("late", 2)):
+        assert result.estimate(name, "necessary_size").mean == pytest.approx(needed / N)
+        assert result.estimate(name, "removed_meets_goal").mean == (needed == 1)
+    assert result.estimate("ours") == result.estimate("ours", "mean_size")
+    result.to_html(tmp_path / "report.html")
+    assert "meet the goal" in (tmp_path / "report.html").read_text()
+    with pytest.raises(ValueError, match="output_dir"):
+        metrics.compare(score, x, methods, **options | {"boundary": 2}, output_dir=tmp_path / "run")
+
+
 def test_a_decision_is_stored(tmp_path):
     model, x, _ = network(0)
     result = SufficientMask(model).explain(x, goal="decision")
@@ -234,7 +249,7 @@ def test_a_decision_is_stored(tmp_path):
         (3, {"goal": "decision", "boundary": 0.5}, "pass target"),
         (3, {"goal": "decision", "rival": 3}, "index below 3"),
         (3, {"goal": "decision", "rival": [0, 1]}, "2 entries"),
-        (2, {"goal": "decision", "rival": "dg", "class_names": ["cat", "dog"]}, "mean 'dog'"),
+        (2, {"goal": "decision", "rival": "dg", "class_names": ["cat", "dog"]}, "include 'dog'"),
         (1, {"goal": "decision"}, "pass boundary"),
         (1, {"goal": "decision", "boundary": float("nan")}, "finite"),
         (1, {"goal": "decision", "boundary": -99, "rival": 1}, "already"),

@@ -1,12 +1,12 @@
 """From the user's ``goal``, ``boundary``, ``rival`` and ``precision`` to a goal."""
 
-import difflib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from captum_suffnec.core.constraints import Constraint, Size, Tolerance
@@ -14,7 +14,8 @@ from captum_suffnec.core.game import Game
 from captum_suffnec.core.goals.decision import DEFAULT_PRECISION, Decide
 from captum_suffnec.core.goals.match import Goal
 from captum_suffnec.core.goals.reach import Reach
-from captum_suffnec.core.model.decision import Decision
+from captum_suffnec.core.model.decision import Decision, read_class_names
+from captum_suffnec.core.model.labels import read_classes
 
 _OF_A_DECISION = ("boundary", "rival", "precision")
 
@@ -44,6 +45,12 @@ class Question:
     @property
     def decides(self) -> bool:
         return self.goal == Decide.name
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """For a call that asks the same; none for the default."""
+        given = {name: one for name, one in vars(self).items() if one is not None}
+        return {} if self.goal == Goal.name else given
 
     def check(self, constraint: Constraint) -> None:
         if self.decides and not isinstance(constraint, Size) and constraint != Tolerance():
@@ -78,7 +85,8 @@ class Question:
     def goal_on(self, game: Game, class_names: Mapping[int, str] | None = None) -> Goal:
         """The whole batch's goal, on a game from :meth:`with_decision`."""
         if self.decides:
-            rivals = None if self.rival is None else _read_rivals(self.rival, game, class_names)
+            names = class_names or read_class_names(game.decision, game.profile.modules, None)
+            rivals = None if self.rival is None else _read_rivals(self.rival, game, names)
             return Decide.on(game, rivals, float(self.precision or DEFAULT_PRECISION))
         if self.goal == Reach.name and game.distance.shape:
             raise ValueError("goal='reach' follows one output per example: pass target.")
@@ -92,27 +100,16 @@ def _is_finite(value: Any) -> bool:
 def _read_rivals(rival: Any, game: Game, names: Mapping[int, str] | None) -> Tensor:
     assert game.decision is not None
     own, count = game.decision.classes, game.decision.n_classes
-    given = rival.tolist() if hasattr(rival, "tolist") else rival
-    given = list(given) if isinstance(given, list | tuple) else [given]
-    if len(given) not in (1, len(own)):
-        raise ValueError(
-            f"rival has {len(given)} entries for a batch of {len(own)}. Give one class for all "
-            "examples, or one for each."
-        )
-    rivals = own.new_tensor([_read_class(one, count, names or {}) for one in given]).expand_as(own)
-    if (rivals == own).all():
-        raise ValueError("rival is already the model's decision. Name another class.")
+    rivals = read_classes(rival, names or {}, len(own), "rival").to(own)
+    if not ((rivals >= 0) & (rivals < count)).all():
+        raise ValueError(f"rival must be a class name or an index below {count}, got {rival!r}.")
     return rivals
 
 
-def _read_class(given: Any, count: int, names: Mapping[int, str]) -> int:
-    if isinstance(given, Integral) and 0 <= int(given) < count:
-        return int(given)
-    indices = {name: index for index, name in names.items()}
-    if isinstance(given, str) and given in indices:
-        return indices[given]
-    close = difflib.get_close_matches(str(given), indices, n=1)
-    raise ValueError(
-        f"rival must be a class index below {count} or one of the class_names, got {given!r}."
-        + "".join(f" Did you mean {name!r}?" for name in close)
-    )
+def check_rivals(goal: Goal) -> Goal:
+    """Refuse a call in which no example has anything to change to."""
+    if isinstance(goal, Decide) and goal.rivals is not None:
+        assert goal.source.decision is not None
+        if torch.equal(goal.rivals, goal.source.decision.classes):
+            raise ValueError("rival is already the model's decision. Name another class.")
+    return goal

@@ -1,16 +1,19 @@
 """The quantities and curves of one method's attributions for one batch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.checks import HALF_WAY, Check, mean_with_checks
+from captum_suffnec.core.checks import HALF_WAY, Check, make_checks, mean_with_checks
 from captum_suffnec.core.constraints import Tolerance
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.goals import Goal
-from captum_suffnec.core.prefixes import prefix_predictions
+from captum_suffnec.core.goals.question import Question
+from captum_suffnec.core.objective import Objective, make_objective
+from captum_suffnec.core.prefixes import prefix_predictions, prefixes
 from captum_suffnec.core.scores import toward_prediction
 from captum_suffnec.core.selection import given_scores, ranked
 from captum_suffnec.core.sides import KEPT, REMOVED
@@ -38,9 +41,12 @@ class Measured(NamedTuple):
 
 
 def measure_attributions(
-    game: Game, found: Found, cuts: Cuts, checks: tuple[Check, ...]
+    game: Game, found: Found, cuts: Cuts, checks: tuple[Check, ...], sides: Sequence[Objective]
 ) -> Measured:
-    """Give what each single metric gives, in shared passes."""
+    """Give what each single metric gives, in shared passes.
+
+    ``sides`` are from :func:`goal_sides`.
+    """
     goal, given = Goal(game, game.everyone), given_scores(game, found.attributions, cuts.absolute)
     scores = toward_prediction(game, given)
     ranks, top = ranked(game, scores), size_counts(game, [cuts.size])
@@ -66,6 +72,8 @@ def measure_attributions(
     }
     if checks:
         values |= _under_checks(goal, ranks < top, checks, values)
+    if sides:
+        values |= _under_goal(sides, ranks, top, groups[1], by_size.fraction)
     if not game.distance.shape:
         outputs, negated = parts[1].clone(), (scores != given).any(1)
         if negated.any():  # these areas follow the output itself, and so the scores' own signs
@@ -78,6 +86,41 @@ def measure_attributions(
         "threshold": torch.stack(by_threshold.negative_logs(), 1),
     }
     return Measured(values, curves, scores, ranks < top)
+
+
+def goal_sides(game: Game, question: Question, robust: bool) -> list[Objective]:
+    """What a sufficient and a necessary set must pass, where the goal is not to match."""
+    if not question.keywords:
+        return []
+    game = question.with_decision(game)
+    goal, everything = question.goal_on(game), game.features.available
+    checks = make_checks(goal) if robust else ()
+    return [
+        make_objective(game, Tolerance(), alpha, everything, None, checks, goal)
+        for alpha in (1.0, 0.0)
+    ]
+
+
+def _under_goal(
+    sides: Sequence[Objective], ranks: Tensor, top: Tensor, counts: Tensor, fractions: Tensor
+) -> dict[str, Tensor]:
+    """Whether the top set meets the goal, and the first cut of the ranking that does."""
+    met, sizes = [], []
+    for objective in sides:
+        met.append(objective.passes(prefixes(ranks, top))[:, 0].to(fractions))
+        size = torch.ones_like(met[-1])
+        for count, fraction in zip(counts.T[:-1], fractions.T[:-1], strict=True):
+            if (open_ := size == 1).any():
+                passed = objective[open_].passes(prefixes(ranks[open_], count[open_, None]))
+                size[open_] = fraction[open_].where(passed[:, 0], 1)
+        sizes.append(size)
+    return {
+        "kept_meets_goal": met[KEPT],
+        "removed_meets_goal": met[REMOVED],
+        "sufficient_size": sizes[KEPT],
+        "necessary_size": sizes[REMOVED],
+        "mean_size": (sizes[KEPT] + sizes[REMOVED]) / 2,
+    }
 
 
 def _under_checks(

@@ -20,6 +20,7 @@ from captum_suffnec.core.model.calling import borrowed
 from captum_suffnec.core.model.extras import unwrapped
 from captum_suffnec.core.seeding import seeded
 from captum_suffnec.core.selection import read_attributions
+from captum_suffnec.interface.keywords import GoalKeywords
 from captum_suffnec.runs.data import Table
 from captum_suffnec.runs.reader import Batch
 
@@ -140,7 +141,8 @@ class Method:
         offered = {k: v for k, v in batch.arguments.items() if k != "inputs" and v is not None}
         if isinstance(self._inner, SetAttribution):
             withheld = {"size"} if self.keywords.keys() & {"atol", "rtol"} else set()
-            withheld |= {"robust"} - inspect.signature(self._inner.attribute).parameters.keys()
+            withheld |= shared.keys() - inspect.signature(self._inner.attribute).parameters.keys()
+            withheld |= GoalKeywords.__annotations__.keys() if "goal" in self.keywords else set()
             offered |= {k: v for k, v in shared.items() if k not in withheld}
         else:
             if isinstance(offered.get("target"), str):  # Captum has no word for the whole output

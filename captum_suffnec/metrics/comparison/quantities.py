@@ -4,8 +4,9 @@ import math
 from collections.abc import Container
 from typing import Literal, NamedTuple
 
-# What a quantity judges: the top set under the checks too, that set alone, or the whole ranking.
-Scope = Literal["checks", "reference", "ranking"]
+# What a quantity judges: a goal other than "match", the top set under the checks too, that set
+# alone, or the whole ranking.
+Scope = Literal["goal", "checks", "reference", "ranking"]
 
 
 class Quantity(NamedTuple):
@@ -31,6 +32,11 @@ class Quantity(NamedTuple):
 
 
 QUANTITIES = (
+    Quantity("kept_meets_goal", "goal", most=1.0),
+    Quantity("removed_meets_goal", "goal", most=1.0),
+    Quantity("sufficient_size", "goal", most=1.0),
+    Quantity("necessary_size", "goal", most=1.0),
+    Quantity("mean_size", "goal", leads=True, most=1.0),
     Quantity("robust_sufficiency_gap", "checks"),
     Quantity("robust_necessity_gap", "checks"),
     Quantity("robust_unified_gap", "checks", leads=True),

@@ -1,7 +1,5 @@
 """What ``compare`` returns."""
 
-import csv
-import io
 import math
 import warnings
 from dataclasses import dataclass
@@ -12,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from captum_suffnec.core.explanation import text_table
+from captum_suffnec.core.spreadsheet import import_pandas, write_csv
 from captum_suffnec.core.storage import atomically
 from captum_suffnec.metrics.comparison.intervals import Estimate, estimate_mean
 from captum_suffnec.metrics.comparison.methods import CONTROL
@@ -24,6 +23,12 @@ from captum_suffnec.visualization.report import Gallery, report_page
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_TITLES = {
+    "goal": "Share of top sets (size={size}) that meet the goal, and share of features needed",
+    "checks": "Gaps of the top features (size={size}); lower is better",
+    "reference": "Gaps of the top features (size={size}); lower is better",
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -93,7 +98,8 @@ class Comparison:
         Args:
             method: One of ``methods``.
             metric: A key of ``values``. Default: the one that ranks the methods, which is
-                ``"robust_unified_gap"`` under the checks, and else ``"unified_gap"``.
+                ``"mean_size"`` with a ``goal``, ``"robust_unified_gap"`` under the checks, and else
+                ``"unified_gap"``.
 
         Returns:
             The ``mean``, the ``low`` and ``high`` ends of its 95% interval, and the count ``n``.
@@ -140,11 +146,7 @@ class Comparison:
         Raises:
             ImportError: pandas is not installed.
         """
-        try:
-            import pandas as pd
-        except ImportError as error:
-            raise ImportError("to_pandas needs pandas: pip install pandas.") from error
-        return pd.DataFrame(self._long_rows())
+        return import_pandas().DataFrame(self._long_rows())
 
     def to_csv(self, path: str | PathLike[str]) -> None:
         """Write the rows of :meth:`to_pandas`. Text is never read as a formula.
@@ -152,12 +154,8 @@ class Comparison:
         Args:
             path: The file, which is replaced if it exists.
         """
-        rows, text = self._long_rows(), io.StringIO()
-        writer = csv.writer(text)
-        writer.writerow(rows[0])
-        writer.writerows(map(_spreadsheet_cell, row.values()) for row in rows)
-        with atomically(Path(path)) as file:
-            file.write(text.getvalue().encode("utf-8-sig"))
+        rows = self._long_rows()
+        write_csv(path, [(name, [row[name] for row in rows]) for name in rows[0]])
 
     def _long_rows(self) -> list[Record]:
         return [
@@ -197,10 +195,13 @@ class Comparison:
         Args:
             path: The file, which is replaced if it exists.
         """
-        tables = {f"Gaps of the top features (size={self.size}); lower is better": self._summary()}
-        if checked := leading(self.values).scope == "checks":
-            plain = self._table(recorded(self.values, "reference"))
-            tables["The same under the given reference alone"] = plain
+        scope, checked = leading(self.values).scope, "robust" in self.values
+        tables = {_TITLES[scope].format(size=self.size): self._summary()}
+        for other in ("checks", "reference"):
+            if other != scope and (quantities := recorded(self.values, other)):
+                alone = other == "reference" and checked
+                title = "The same under the given reference alone" if alone else _TITLES[other]
+                tables[title.format(size=self.size)] = self._table(quantities)
         others = self._table(recorded(self.values, "ranking"))
         tables["Over all sizes; lower is better, but for insertion"] = others
         failures = [
@@ -274,9 +275,3 @@ def to_comparison(records: Records, settings: Record) -> Comparison:
         sizes=settings["sizes"],
         thresholds=settings["thresholds"],
     )
-
-
-def _spreadsheet_cell(value: Any) -> Any:
-    if isinstance(value, str):
-        return "'" + value if value.lstrip().startswith(("=", "+", "-", "@")) else value
-    return "" if math.isnan(value) else value

@@ -11,8 +11,14 @@ import torch
 from typing_extensions import Unpack
 
 from captum_suffnec.core.constraints import DEFAULT_SIZE, Size
+from captum_suffnec.core.goals.question import Question
 from captum_suffnec.core.selection import read_attributions
-from captum_suffnec.interface.keywords import CaptumKeywords, GameKeywords, OutputKeywords
+from captum_suffnec.interface.keywords import (
+    CaptumKeywords,
+    GameKeywords,
+    GoalKeywords,
+    OutputKeywords,
+)
 from captum_suffnec.interface.signatures import public
 from captum_suffnec.metrics.comparison.measures import Cuts
 from captum_suffnec.metrics.comparison.methods import Method, read_methods
@@ -31,7 +37,7 @@ _SIZES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75)
 _NO_LAYER = ValueError("compare removes input features, so drop layer; methods may use their own.")
 
 
-class CompareKeywords(CaptumKeywords, OutputKeywords, GameKeywords, total=False):
+class CompareKeywords(CaptumKeywords, OutputKeywords, GameKeywords, GoalKeywords, total=False):
     """The problem on which the methods are scored."""
 
 
@@ -78,6 +84,8 @@ def compare(
             alone unless all of them make it within 20 seconds.
         target: The output to explain, as in Captum. Default: a classifier's predicted class.
             Labels are ignored if the model has one output.
+        goal: With ``"reach"`` or ``"decision"``, methods are ranked by the first of ``sizes`` at
+            which they meet it, and this library's classes search for it.
         seed: For the control, ties, draws and the methods' own randomness.
 
     Returns:
@@ -96,11 +104,14 @@ def compare(
         >>> result.to_html("report.html")
     """
     problem: dict[str, Any] = {name: one for name, one in options.items() if one is not None}
+    asked = {name: problem.pop(name) for name in GoalKeywords.__annotations__ if name in problem}
     following = {name: problem.pop(name) for name in PER_EXAMPLE if name in problem}
     destination, seed = Destination(model, device), _read_seed(problem.pop("seed", 0))
     reader = Reader(data, following, batch_size, "data", destination)
     cuts = _read_cuts(size, sizes, thresholds, absolute)
-    scorer = Scorer(destination, read_methods(methods), cuts, seed, problem, robust)
+    scorer = Scorer(
+        destination, read_methods(methods), cuts, seed, problem, robust, Question(**asked)
+    )
     folder = None if output_dir is None else RunFolder(Path(output_dir), "compare")
     ready = {name: method for name, method in scorer.methods.items() if method.is_ready}
     own, whole = Records(), Records()

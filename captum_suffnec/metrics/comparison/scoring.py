@@ -14,13 +14,19 @@ from torch import Tensor
 from captum_suffnec.core.arguments import format_inputs
 from captum_suffnec.core.checks import make_checks, read_robust
 from captum_suffnec.core.game import Game
+from captum_suffnec.core.goals.question import Question
 from captum_suffnec.core.model.calling import borrowed
 from captum_suffnec.core.model.extras import format_extra_args, unwrapped
 from captum_suffnec.core.model.finite import numbered
 from captum_suffnec.core.model.readout import ALL
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.scores import has_uneven_features
-from captum_suffnec.metrics.comparison.measures import Cuts, Measured, measure_attributions
+from captum_suffnec.metrics.comparison.measures import (
+    Cuts,
+    Measured,
+    goal_sides,
+    measure_attributions,
+)
 from captum_suffnec.metrics.comparison.methods import CONTROL, Attempt, Method
 from captum_suffnec.metrics.comparison.quantities import leading
 from captum_suffnec.metrics.comparison.records import extremes
@@ -47,6 +53,7 @@ class Scorer:
     seed: int
     problem: dict[str, Any]
     robust: bool | None
+    question: Question
     _one_output: bool | None = field(default=None, init=False)
 
     @property
@@ -62,6 +69,7 @@ class Scorer:
         problem = {k: v for k, v in self.problem.items() if k != "internal_batch_size"}
         with self._game(self._prepared(first)) as game:
             problem |= {"robust": True} if read_robust(game, self.robust) else {}
+            problem |= self.question.keywords
             parts = {
                 "weights": weights_of(self.forward_func, game.profile),
                 "settings": (self.cuts, self.seed, problem),
@@ -72,16 +80,18 @@ class Scorer:
     def compute(self, batch: Batch, methods: Mapping[str, Record | None]) -> dict[str, Record]:
         batch, entries = self._prepared(batch), {}
         shared = {name: self.problem[name] for name in _OWN_OPTIONS if name in self.problem}
-        shared |= {"size": self.cuts.size, "seed": self.seed}
+        shared |= {"size": self.cuts.size, "seed": self.seed} | self.question.keywords
         shared |= {} if self.robust is None else {"robust": self.robust}
         with self._game(batch) as game:
-            checks = make_checks(game) if read_robust(game, self.robust) else ()
+            robust = read_robust(game, self.robust)
+            checks = make_checks(game) if robust else ()
+            sides = goal_sides(game, self.question, robust)
             for name, stored in methods.items():
                 singly = bool(stored and stored.get("singly"))
                 with game.model.precision():
                     method = self._method(name, game, batch)
                     attempt = method.attempt(batch, shared, self.seed, singly)
-                measured = measure_attributions(game, attempt.found, self.cuts, checks)
+                measured = measure_attributions(game, attempt.found, self.cuts, checks, sides)
                 entries[name] = _entry(game, batch.start, attempt, measured)
         return entries
 
