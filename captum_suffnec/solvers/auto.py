@@ -12,6 +12,7 @@ from captum_suffnec.solvers.base import Solver
 from captum_suffnec.solvers.cascade import Cascade
 from captum_suffnec.solvers.discrete.beam import Beam
 from captum_suffnec.solvers.discrete.exhaustive import Exhaustive
+from captum_suffnec.solvers.discrete.halving import Halving
 from captum_suffnec.solvers.discrete.subsets import count_subsets
 from captum_suffnec.solvers.discrete.swap import MOST_FEATURES, Swap
 from captum_suffnec.solvers.gradient.gumbel import Gumbel
@@ -22,6 +23,7 @@ _BY_NAME: dict[str, Callable[[], Solver]] = {
     "gumbel": Gumbel,
     "swap": Swap,
     "beam": Beam,
+    "halving": Halving,
     "exhaustive": Exhaustive,
 }
 # One example may spend this many activations on hard passes, in at most this many rows.
@@ -42,8 +44,8 @@ def read_solver(solver: Any) -> Solver | None:
     if isinstance(solver, str) and solver in ("auto", *_BY_NAME):
         return None if solver == "auto" else _BY_NAME[solver]()
     raise ValueError(
-        "solver must be 'auto', 'gumbel', 'swap', 'beam', 'exhaustive' or an object such as "
-        f"solvers.Gumbel(steps=200), got {solver!r}."
+        "solver must be 'auto', 'gumbel', 'swap', 'beam', 'halving', 'exhaustive' or an object "
+        f"such as solvers.Gumbel(steps=200), got {solver!r}."
     )
 
 
