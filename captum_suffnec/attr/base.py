@@ -14,6 +14,7 @@ from torch import nn
 from captum_suffnec.attr.call import Call
 from captum_suffnec.attr.results import read_names
 from captum_suffnec.core.arguments import TensorOrTuple
+from captum_suffnec.core.capping import capped
 from captum_suffnec.core.checks import read_robust
 from captum_suffnec.core.constraints import read_constraint
 from captum_suffnec.core.distance import DistanceFunction
@@ -33,7 +34,7 @@ _WARNINGS = {
     "empty": "no set within size does better than none, so the attributions are zero. "
     "Raise size, or leave it out.",
     "unmet": "no set was found that meets the goal. Raise n_samples or the tolerance; for a "
-    "decision, lower the precision or choose other baselines.",
+    "decision, lower the precision or choose other baselines; or raise any max_evaluations.",
     "sparse": "fewer than 10 samples are near the input. Pass more samples, or closer ones, or "
     "leave samples out to use noisy copies of the input.",
 }
@@ -103,6 +104,8 @@ class SetAttribution(Attribution, ABC):
         solver: str | Solver = "auto",
         start: TensorOrTuple | None = None,
         robust: bool | None = None,
+        max_evaluations: int | None = None,
+        reports: int = 1,
         feature_names: Sequence[str] | None = None,
         class_names: ClassNames | None = None,
         **problem: Any,
@@ -115,7 +118,9 @@ class SetAttribution(Attribution, ABC):
         with open_game(self.forward_func, inputs, **problem) as game:
             if constraint.minimises_size and game.references:
                 game = replace(game, decisive=True)
-            game = question.with_decision(game)
+            game, checked = question.with_decision(game), read_robust(game, robust)
+            reports *= 1 + question.decides  # a set that misses is measured again, emptied
+            game = capped(game, max_evaluations, checked, reports, question.decides)
             scores = None if start is None else feature_scores(game, start, False, "start")
             names = read_names(game, feature_names, class_names)
             yield Call(
@@ -124,7 +129,7 @@ class SetAttribution(Attribution, ABC):
                 constraint,
                 chosen,
                 scores,
-                read_robust(game, robust),
+                checked,
                 as_tuple,
                 names,
             )

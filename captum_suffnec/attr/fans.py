@@ -10,6 +10,7 @@ from captum_suffnec.attr.base import SetAttribution, logged, warn_about
 from captum_suffnec.attr.keywords import NO_TOLERANCE, FANSKeywords, ScoreKeywords
 from captum_suffnec.attr.results import read_names, to_explanation
 from captum_suffnec.core.arguments import TensorOrTuple
+from captum_suffnec.core.capping import capped
 from captum_suffnec.core.checks import make_checks, read_robust
 from captum_suffnec.core.constraints import (
     DEFAULT_SIZE,
@@ -100,7 +101,7 @@ class FANSAttribution(SetAttribution):
         """
         problem: dict[str, Any] = {**options, **self._model_options}
         size, solver = problem.pop("size", None), problem.pop("solver", "auto")
-        robust = problem.pop("robust", None)
+        robust, most = problem.pop("robust", None), problem.pop("max_evaluations", None)
         given_names = problem.get("feature_names"), problem.pop("class_names", None)
         constraint, chosen = Size(DEFAULT_SIZE if size is None else size), read_solver(solver)
         chosen = _GUMBEL if solver == "gumbel" else chosen
@@ -108,15 +109,17 @@ class FANSAttribution(SetAttribution):
         problem |= {"baselines": baselines, "target": target, "feature_mask": feature_mask}
         problem["additional_forward_args"] = additional_forward_args
         with open_game(self.forward_func, inputs, **problem) as game:
-            names, test = read_names(game, *given_names), DualStageTest(game, **pool)
+            names, compact = read_names(game, *given_names), read_robust(game, robust)
+            test = DualStageTest(game, **pool)
+            before, after = test.rows
+            game = capped(game, most, compact, before=before, after=after)
+            checks = make_checks(game) if compact else ()
             scores = ScoreGame.of(test)
             objective = make_objective(scores, constraint, 1.0, game.features.available)
-            compact = read_robust(game, robust)
             objective = replace(objective, compact=compact and game.features.smooth)
             searched = game.everyone[~scores.trivial & (objective.max_size > 0)]
             (solution,), solvers = run_solvers([objective], searched, chosen, _GUMBEL)
             verdict = test.score(solution.sets)
-            checks = make_checks(game) if compact else ()
             both_sides = make_objective(game, constraint, 0.5, objective.allowed, None, checks)
             outcome = report(both_sides, solution, solvers, scores.trivial.tolist(), False)
             result = to_explanation(game, outcome, self._gives_tuples(inputs), names)

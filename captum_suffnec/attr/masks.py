@@ -1,6 +1,7 @@
 """Sufficient, necessary and unified masks."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from torch import nn
@@ -122,7 +123,7 @@ class UnifiedMask(SetAttribution):
         weights = list(dict.fromkeys(map(check_alpha, alphas)))
         if not weights:
             raise ValueError("alphas is empty: give one or more numbers from 0 to 1.")
-        with self._call(inputs, **options) as call:
+        with self._call(inputs, reports=len(weights), **options) as call:
             return dict(zip(weights, map(call.present, call.find(weights)), strict=True))
 
 
@@ -161,21 +162,27 @@ class SufficientMask(UnifiedMask):
             max_sets: The most sets per example.
 
         Returns:
-            One explanation per round, until no example has a further set. An example that
-            runs out earlier has an empty mask and the status ``"unmet"``.
+            One explanation per round, until no example has a further set, or ``max_evaluations``
+            allows no more. An example that runs out earlier has an empty mask and the status
+            ``"unmet"``.
 
         Raises:
             ValueError: ``size`` is given: only a tolerance says what is sufficient.
         """
         check_count(max_sets, "max_sets")
-        with self._call(inputs, **options) as call:
+        with self._call(inputs, reports=2, **options) as call:
             return [call.present(outcome) for outcome in _disjoint(call, max_sets)]
 
 
 def _disjoint(call: Call, max_sets: int) -> Iterator[Outcome]:
-    allowed = call.game.removable
+    allowed, budget = call.game.removable, call.game.model.budget
     for turn in range(max_sets):
-        (outcome,) = call.find([1.0], allowed)
+        if turn and budget and budget.left.min() < call.game.n_draws:
+            return
+        # One example's search must leave what the others' later rounds cost it.
+        later = (max_sets - 1 - turn) * (budget.held + call.game.n_draws) if budget else 0
+        with budget.holding_share(later, 0.5) if budget else nullcontext():
+            (outcome,) = call.find([1.0], allowed)
         met = ~outcome.unmet & (outcome.solution.size > 0)
         if turn and not met.any():
             return

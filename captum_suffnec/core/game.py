@@ -1,6 +1,7 @@
 """The game: sets of kept features in, restricted predictions out."""
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -127,6 +128,19 @@ class Game:
 
     @cached_property
     def n_draws(self) -> int:
+        searching = self.stage == "search"
+        return min(self._wanted_draws(searching), self._most_draws(searching))
+
+    @property
+    def rationed(self) -> bool:
+        """Whether ``max_evaluations`` leaves some stage fewer draws than it would take."""
+        return any(self._most_draws(one) < self._wanted_draws(one) for one in (True, False))
+
+    def _most_draws(self, searching: bool) -> int:
+        budget = self.model.budget
+        return budget.draws[not searching] if budget and not self.n_samples else sys.maxsize
+
+    def _wanted_draws(self, searching: bool) -> int:
         search, check = (16, 64) if self.has_dear_rows else (128, 1024)
         if self.decisive and not self.features.smooth:
             # Sampling error must be small beside the tolerance, or only large sets surely pass.
@@ -136,7 +150,7 @@ class Game:
             search, check = 4, 16
         if any(reference.antithetic for reference in self.references):
             search //= 2
-        wanted = self.n_samples or (search if self.stage == "search" else check)
+        wanted = self.n_samples or (search if searching else check)
         return min(wanted, self.population or wanted)
 
     @property

@@ -1,5 +1,6 @@
 """What success is: the one object that every solver asks."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from captum_suffnec.core.checks import HALF_WAY, Check, mean_with_checks
 from captum_suffnec.core.constraints import Constraint
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.goals import Goal
+from captum_suffnec.core.leaders import Leaders
 from captum_suffnec.core.ranking import rank_features
 
 _LEAST_LIFT = 0.01  # keeps a set that fails a check clear of even a tolerance of 0
@@ -41,6 +43,7 @@ class Objective:
         checks: The other fills and views that a robust set must stand, for the same solvers.
         check_limits: The share of the way that a check may leave, when kept and when removed.
         compact: Whether a gradient search is to keep to a few regions even with no fair check.
+        leaders: Under ``max_evaluations``, the record of the best sets so far.
     """
 
     goal: Goal
@@ -52,6 +55,7 @@ class Objective:
     checks: tuple[Check, ...] = ()
     check_limits: tuple[float, float] = (HALF_WAY, HALF_WAY)
     compact: bool = False
+    leaders: Leaders | None = None
 
     def __len__(self) -> int:
         return len(self.allowed)
@@ -110,11 +114,33 @@ class Objective:
         sizes = sizes.where(gaps <= enough.unsqueeze(1), sets.shape[2] + 1)
         return gaps.where(sizes == sizes.amin(1, keepdim=True), torch.inf).argmin(1)
 
+    def affordable_sets(self) -> float:
+        """Say what ``max_evaluations`` leaves, for a solver that can plan.
+
+        Returns:
+            How many more sets each example may be asked about; infinity with no cap.
+        """
+        return math.inf if self.leaders is None else self.rows_left() // self.rows_per_set
+
     # The rest serves the solvers of this package, and is no part of the public contract.
 
     @property
     def game(self) -> Game:
         return self.goal.game
+
+    @property
+    def rows_per_set(self) -> int:
+        # At most, since a set that fails is spared the checks.
+        draws = sum(game.n_draws for game in (self.game, *(one.game for one in self.checks)))
+        return len(self.goal.sides) * draws * self.game.rows_per_draw
+
+    def rows_left(self) -> float:
+        return math.inf if self.leaders is None else self.leaders.rows_left(self.goal.examples)
+
+    def offer(self, ranks: Tensor) -> None:
+        # The ranking to go on with, should the search be cut short.
+        if self.leaders is not None:
+            self.leaders.offer(self.goal.examples, ranks)
 
     def within(self, gaps: Tensor) -> Tensor:
         return gaps <= self.tolerance.unsqueeze(1)
@@ -122,12 +148,18 @@ class Objective:
     def gaps_of(self, sets: Tensor, predictions: Tensor) -> Tensor:
         # For a solver that has the goal's predictions already, from a cache or another alpha.
         gaps = self.goal.gaps(predictions)
-        return self._with_checks(sets, gaps, gaps).gaps
+        return self._judge(sets, gaps, gaps).gaps
 
     def evaluate(self, sets: Tensor) -> Evaluation:
         predictions = self.goal.predict(sets)
         gaps, shortfalls = self.goal.gaps(predictions), self.goal.shortfalls(predictions)
-        return self._with_checks(sets, gaps, shortfalls)
+        return self._judge(sets, gaps, shortfalls)
+
+    def _judge(self, sets: Tensor, gaps: Tensor, shortfalls: Tensor) -> Evaluation:
+        found = self._with_checks(sets, gaps, shortfalls)
+        if self.leaders is not None:
+            self.leaders.see(self.goal.examples, sets, found.gaps)
+        return found
 
     def _with_checks(self, sets: Tensor, gaps: Tensor, shortfalls: Tensor) -> Evaluation:
         if not self.checks:

@@ -75,6 +75,14 @@ class DualStageTest:
         return self.choosing.take(places[None, : max(self._resample_size, _FEWEST_TO_SEARCH)])
 
     @property
+    def rows(self) -> tuple[int, int]:
+        """The most rows of one example that prepare a search, and that then score its set."""
+        size, searched = self._resample_size, self.searching.slots.shape[1]
+        counts = [part.slots.shape[1] for part in (self.choosing, self._reporting)]
+        scored = sum(n if size is None or n <= size else 2 * size for n in counts)
+        return 5 * searched, 3 * scored
+
+    @property
     def floor(self) -> Tensor:
         """``(B,)``: the least threshold that may be chosen."""
         if self._threshold is None:

@@ -210,7 +210,19 @@ class SizeKeywords(TypedDict, total=False):
     ]
 
 
-class SearchKeywords(TypedDict, total=False):
+class BudgetKeywords(TypedDict, total=False):
+    """What a search may cost."""
+
+    max_evaluations: Annotated[
+        int | None,
+        Keyword(
+            "The most rows that the model is given for one example, those of the report included. "
+            'A search that reaches it returns its best set so far, never as ``"optimal"``.'
+        ),
+    ]
+
+
+class SearchKeywords(BudgetKeywords, total=False):
     """How a set is searched for, and named."""
 
     solver: Annotated[

@@ -86,7 +86,8 @@ def _affordable_sets(game: Game) -> int:
 
 
 def _beam(objective: Objective, n: int) -> Beam:
-    if objective.game.expensive or _set_cost(objective.game) > _DEAR_SET:
+    few = objective.affordable_sets() < _CHEAP_BEAM.width * n * n.bit_length()
+    if few or objective.game.expensive or _set_cost(objective.game) > _DEAR_SET:
         return Beam()
     return _NARROW_BEAM if isinstance(objective, Race) and n > _FEW else _CHEAP_BEAM
 
@@ -97,11 +98,13 @@ def _by_cost(objective: Objective, n: int, most: int) -> Solver | None:
     affordable, beam = _affordable_sets(game), _beam(objective, n)
     # Under a tolerance the size is unknown; a quarter of the features is typical.
     beam_sets = 4 * n * ((n + 3) // 4 if objective.minimises_size else most)
-    if count_subsets(n, most) <= min(max(affordable, beam_sets), _ROWS) and (
+    capped = objective.affordable_sets()
+    if count_subsets(n, most) <= min(max(affordable, beam_sets), _ROWS, capped) and (
         most > 1 or n <= max(affordable, _ALWAYS_DISCRETE)
     ):
         return Exhaustive()
     small = (n <= _ALWAYS_DISCRETE or beam_sets <= affordable) and n <= beam.max_features
+    small &= beam_sets <= capped
     return beam if game.expensive or (small and not game.features.smooth) else None
 
 

@@ -30,6 +30,7 @@ def cut_ranking(objective: Objective, ranks: Tensor) -> Solution:
 
 def settle(objective: Objective, drafts: Sequence[Solution]) -> Solution:
     """Choose among rankings with guessed sizes, and find the true size. The first is preferred."""
+    objective.offer(drafts[0].ranks)
     return (_smallest if objective.minimises_size else _least_gap)(objective, drafts)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,10 +15,12 @@ from captum_suffnec.core.goals import Goal
 from captum_suffnec.core.measurement import Measurement, measure
 from captum_suffnec.core.objective import Objective, make_objective
 from captum_suffnec.solvers.auto import check_searchable, choose_solvers
-from captum_suffnec.solvers.base import Solution, Solver, empty_solution
+from captum_suffnec.solvers.base import Advance, Solution, Solver, empty_solution
+from captum_suffnec.solvers.discrete.beam import Beam
 from captum_suffnec.solvers.gradient.gumbel import Gumbel
+from captum_suffnec.solvers.interrupting import Interrupted, attempt, solve_within, watched
 from captum_suffnec.solvers.racing import for_search
-from captum_suffnec.solvers.validation import check_solution, extend, validate
+from captum_suffnec.solvers.validation import check_solution, extend, rows_to_validate, validate
 
 _GUMBEL = Gumbel()
 
@@ -71,20 +74,22 @@ def find_sets(
     anywhere = game.everyone[torch.stack(needs).any(0)]
     on_search_draws = for_search(objectives)
     search = on_search_draws[0].game
-    solutions, solvers = run_solvers(on_search_draws, anywhere, solver)
+    validated = constraint.minimises_size and not search.exact
+    with rows_to_validate(objectives if validated else ()):
+        solutions, solvers = run_solvers(on_search_draws, anywhere, solver)
+    for objective, solution, needed in zip(objectives, solutions, needs, strict=True):
+        solution.size.mul_(needed)
+        if validated and needed.any():
+            solution[needed] = validate(objective[needed], solution[needed])
 
     def verify(
         objective: Objective, solution: Solution, trivial: Tensor, needed: Tensor
     ) -> Outcome:
-        searched, solution = game.everyone[needed], Solution(solution.ranks, solution.size * needed)
-        used = {one: solvers[one] for one in searched.tolist()}
-        if len(searched) and objective.minimises_size and not search.exact:
-            solution[searched] = validate(objective[searched], solution[searched])
+        used = {one: solvers[one] for one in game.everyone[needed].tolist()}
         outcome = report(objective, solution, used, trivial.tolist(), search.exact)
         # With no sampling error the report is the validation, and only a miss costs more passes.
         short = outcome.unmet & needed & (solution.size < objective.max_size)
-        if search.exact and short.any():
-            solution[short] = extend(objective[short], solution[short])
+        if search.exact and short.any() and extend(objective, solution, short):
             outcome = report(objective, solution, used, trivial.tolist(), True)
         # A set that comes near a prediction says something. One that misses a decision does not.
         if not objective.goal.is_relative and (outcome.unmet & (solution.size > 0)).any():
@@ -101,15 +106,32 @@ def run_solvers(
     gumbel: Gumbel = _GUMBEL,
 ) -> tuple[list[Solution], dict[int, Solver]]:
     """Return each objective's sets, empty outside ``examples``, and each example's solver."""
-    plan = [(solver, examples)] if solver else choose_solvers(objectives[0], examples, gumbel)
+    objectives, solvers = watched(objectives), dict[int, Solver]()
     solutions = [empty_solution(objective) for objective in objectives]
+    if not len(examples):
+        return solutions, solvers
+    plan = [(solver, examples)] if solver else _plan(objectives[0], examples, gumbel)
     with progress.steps(len(examples)) as advance:
-        for chosen, group in plan if len(examples) else ():
-            parts = [objective[group] for objective in objectives]
-            found = chosen.solve_many(parts, advance)
-            for solution, part, own in zip(solutions, parts, found, strict=True):
-                solution[group] = check_solution(chosen, part, own)
-    return solutions, {one: chosen for chosen, group in plan for one in group.tolist()}
+        for chosen, group in plan:
+            solve = partial(_solve, chosen, advance)
+            found, cut = solve_within(solve, [objective[group] for objective in objectives])
+            for solution, own in zip(solutions, found, strict=True):
+                solution[group] = own
+            solvers |= dict.fromkeys(group.tolist(), chosen)
+            solvers |= dict.fromkeys(group[cut].tolist(), Interrupted(chosen))
+    return solutions, solvers
+
+
+def _plan(objective: Objective, examples: Tensor, gumbel: Gumbel) -> list[tuple[Solver, Tensor]]:
+    """The choice may take passes, and where the cap forbids even those, a beam needs none."""
+    with attempt(objective[examples]):
+        return choose_solvers(objective, examples, gumbel)
+    return [(Beam(), examples)]
+
+
+def _solve(solver: Solver, advance: Advance, parts: Sequence[Objective]) -> list[Solution]:
+    found = solver.solve_many(parts, advance)
+    return [check_solution(solver, *pair) for pair in zip(parts, found, strict=True)]
 
 
 def report(

@@ -75,7 +75,7 @@ def for_search(objectives: list[Objective]) -> list[Objective]:
     search, last = first.game.at("search"), first.game.at("validation")
     objectives = [objective.on(search) for objective in objectives]
     # A smooth set has too many features for luck to choose it, and is trimmed along its ranking.
-    affordable = not (search.features.smooth or search.expensive)
+    affordable = not (search.features.smooth or search.expensive or search.rationed)
     if not (first.minimises_size and affordable and last.n_draws > search.n_draws):
         return objectives
     stages, draws = [], search.n_draws * _GROWTH

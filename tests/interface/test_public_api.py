@@ -55,7 +55,7 @@ def test_the_walk_reaches_functions_classes_and_inherited_methods():
     assert {"audit", "Blur", "UnifiedMask.attribute", "AmortizedMask.load", "plot_image"} <= names
     assert {"SampledReference.fill", "GapCurves.negative_logs"} <= names
     contract = {name for name in names if name.startswith("Objective.")}
-    assert contract == {"Objective.gaps", "Objective.passes", "Objective.best"}
+    assert contract == {f"Objective.{one}" for one in ("gaps", "passes", "best", "affordable_sets")}
 
 
 @each_callable

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from captum_suffnec.core.arguments import rows_of
 from captum_suffnec.core.constraints import Constraint
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.sampling_error import scale_stderr
@@ -104,9 +105,16 @@ class Goal:
 
     def predict(self, sets: Tensor, sides: Sides | None = None) -> Tensor:
         """Run the model on ``(E or 1, M, features)`` hard sets."""
-        sides = sides or self.sides
-        values = self.game.predict(side_masks(sets, sides), self.examples)
-        return values.unflatten(1, (-1, len(sides)))
+        sides, game, budget = sides or self.sides, self.game, self.game.model.budget
+        rows = sets.shape[1] * len(sides) * game.n_draws * game.rows_per_draw
+        if budget is None or (denied := budget.denied(self.examples, rows)) is None:
+            values = game.predict(side_masks(sets, sides), self.examples)
+            return values.unflatten(1, (-1, len(sides)))
+        # Every set now seems to meet the goal, which ends a search; its answer is then set aside.
+        values = self.of_full_set(sides).repeat(1, sets.shape[1], 1, 1)
+        if not denied.all():
+            values[~denied] = self[~denied].predict(rows_of(sets, ~denied), sides)
+        return values
 
     def gaps(self, predictions: Tensor) -> Tensor:
         """``(E, M)`` unified gaps."""

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from captum_suffnec.core.arguments import Tensors, moved
+from captum_suffnec.core.model.budget import Budget
 from captum_suffnec.core.model.conventions import Convention, OwnPlaces
 from captum_suffnec.core.model.extras import Extras
 from captum_suffnec.modes import evaluating
@@ -42,6 +43,7 @@ class Model:
         self.epsilon = 0.0  # of the output's type, known after the first call
         self.rows_per_pass = 1  # until a row's cost is known
         self.squeezes = False  # whether one row's output has lacked its first dimension
+        self.budget: Budget | None = None  # under max_evaluations
         self._last_rows = 1
 
     def __call__(self, rows: Tensors, examples: Tensor) -> Tensor:
@@ -60,6 +62,8 @@ class Model:
         n_rows = len(rows[0])
         repeats = n_rows // len(examples)
         extra = self.extras.for_rows(self.convention.reading, examples, repeats)
+        if self.budget is not None:
+            self.budget.guard(examples, repeats)
         # A tensor, so that a replayed CUDA graph counts too.
         self.counts.index_add_(0, examples, torch.full_like(examples, repeats))
         with self.precision():

@@ -20,6 +20,11 @@ class Convention:
 
     reading: Reading = frozenset()
 
+    @property
+    def pads(self) -> bool:
+        """Whether calls are filled up with rows that nobody asked for."""
+        return False
+
     def run(self, forward: Forward, rows: Tensors, examples: Tensor) -> Tensor:
         return forward(rows, examples)
 
@@ -29,6 +34,10 @@ class FixedSize(Convention):
     """Always ``size`` rows. The last call is filled up with copies."""
 
     size: int = 1
+
+    @property
+    def pads(self) -> bool:
+        return self.size > 1
 
     def run(self, forward: Forward, rows: Tensors, examples: Tensor) -> Tensor:
         n = len(rows[0])
@@ -49,6 +58,10 @@ class OwnPlaces(Convention):
     """
 
     batch: Tensors = ()
+
+    @property
+    def pads(self) -> bool:
+        return len(self.batch[0]) > 1
 
     def run(self, forward: Forward, rows: Tensors, examples: Tensor) -> Tensor:
         owners = examples.repeat_interleave(len(rows[0]) // len(examples))

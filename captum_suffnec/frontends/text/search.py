@@ -21,6 +21,7 @@ from captum_suffnec.frontends.text.classifier import (
 from captum_suffnec.frontends.text.encoding import Batch, batches, padding_id, read_fill_token
 from captum_suffnec.frontends.text.result import TextExplanation, annotated, joined
 from captum_suffnec.interface.keywords import (
+    BudgetKeywords,
     RunKeywords,
     SizeKeywords,
     ToleranceKeywords,
@@ -34,7 +35,7 @@ _SET_HERE = {
 }
 
 
-class TextKeywords(SizeKeywords, ToleranceKeywords, RunKeywords, total=False):
+class TextKeywords(SizeKeywords, ToleranceKeywords, RunKeywords, BudgetKeywords, total=False):
     """The keywords that ``explain`` hands on to ``UnifiedMask.explain``."""
 
 

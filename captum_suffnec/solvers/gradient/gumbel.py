@@ -22,6 +22,8 @@ from captum_suffnec.solvers.gradient.settings import AREA, REGION
 from captum_suffnec.validation import check_count, check_weight
 
 _FEATURES_IN_CACHE = 2**19  # a step's own arithmetic slows down once its masks outgrow a CPU's
+# What a descent under max_evaluations leaves: so many sets, up to this share of its rows.
+_SETS_TO_SETTLE, _SHARE_TO_SETTLE = 16, 0.4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +88,13 @@ class _GradientSolver(Solver):
         fills = [one.game for one in objective.checks if one.game.view is None]
         return masks * sum(one.n_step_draws for one in (game, *fills)) * game.rows_per_draw
 
+    def _affordable(self, objective: Objective, steps: int) -> int:
+        """Shorten a descent so that it ends, and is settled, within ``max_evaluations``."""
+        left, rows = objective.rows_left(), self._rows(objective)
+        rows *= 1 + (rows > objective.game.rows_per_pass)  # whose chunks are computed twice
+        settling = min(_SETS_TO_SETTLE * objective.rows_per_set, _SHARE_TO_SETTLE * left)
+        return max(1, int(min(steps, (left - settling) / rows)))
+
     def _solve(self, objective: Objective, path: FastPath, advance: Advance) -> Solution:
         start = None if objective.start is None else cut_ranking(objective, objective.start)
         found, poor = self._try(objective, start, "solver", path, advance)
@@ -106,9 +115,10 @@ class _GradientSolver(Solver):
     ) -> tuple[Solution, Tensor]:
         """Return the settled sets of one descent, and which of them fell short."""
         game = objective.game
-        # A graph would freeze a user's sampler, and cannot hold recomputed chunks.
+        # A graph would freeze a user's sampler, cannot hold recomputed chunks, and skips a cap.
         conditional = any(one.conditional and not one.replayable for one in game.references)
         graph = self.tuned and self._rows(objective) <= game.rows_per_pass and not conditional
+        graph &= objective.leaders is None
         relaxation = self._relax(objective, start, stream, path)
         felt = descend(relaxation, path, graph, lambda: advance(len(objective) / relaxation.steps))
         relaxation.finish(path)
@@ -162,8 +172,9 @@ class Gumbel(_GradientSolver):
         self, objective: Objective, start: Solution | None, stream: str, path: FastPath
     ) -> Relaxation:
         if not (objective.checks or objective.compact):
-            return AreaMask(objective, self.steps or AREA.steps, self.learning_rate, start, stream)
-        steps = self.steps or REGION.steps
+            steps = self._affordable(objective, self.steps or AREA.steps)
+            return AreaMask(objective, steps, self.learning_rate, start, stream)
+        steps = self._affordable(objective, self.steps or REGION.steps)
         begin = 0.0 if start is None else max(0.0, 1 - steps / REGION.steps)
         start = start or first_guess(objective, path)
         phase = 0.0 if stream == "solver" else REGION.second_phase
@@ -201,4 +212,5 @@ class PenalizedGumbel(_GradientSolver, Penalties):
     def _relax(
         self, objective: Objective, start: Solution | None, stream: str, path: FastPath
     ) -> Relaxation:
-        return PenalizedMask(objective, self.steps, self.learning_rate, self, start)
+        steps = self._affordable(objective, self.steps)
+        return PenalizedMask(objective, steps, self.learning_rate, self, start)

@@ -131,6 +131,8 @@ class RegionMask(Relaxation):
             [[REGION.cut_shares[side] for side in self.goal.sides]]
         )
         for _ in range(REGION.repairs):
+            if self.objective.affordable_sets() < REGION.sets_to_cut:
+                return
             ((scores, size),) = self.result()
             self._hard = (self.objective.rank(scores) < size.unsqueeze(1)).float()
             descend(self, path, False, lambda: None)

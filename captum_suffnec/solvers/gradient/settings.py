@@ -65,6 +65,7 @@ class RegionSettings(NamedTuple):
     # asks for more than half of the way; and a label outlasts half of its probability.
     cut_shares: tuple[float, float] = (0.4, 0.25)  # kept, removed
     repairs: int = 5
+    sets_to_cut: int = 5  # of those that max_evaluations leaves, and repairs may not take
     repair_rate: float = 1.2
     repair_growth: float = 1.05
     # Rounding alone can send a descent to a set of three times the size, so a large one gets
