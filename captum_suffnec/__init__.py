@@ -13,6 +13,8 @@ from captum_suffnec.attr import (
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.fans.score import FANSScore
 from captum_suffnec.frontends.quantus import quantus_explain
+from captum_suffnec.surveys.result import Survey
+from captum_suffnec.surveys.run import survey
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,6 +26,7 @@ __all__ = [
     "FANSScore",
     "NecessaryMask",
     "SufficientMask",
+    "Survey",
     "UnifiedMask",
     "graph",
     "image",
@@ -31,6 +34,7 @@ __all__ = [
     "quantus_explain",
     "references",
     "solvers",
+    "survey",
     "tabular",
     "text",
     "visualization",

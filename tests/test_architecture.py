@@ -14,7 +14,7 @@ LAYERS = [
     {"visualization", "runs"},
     {"fans", "amortized"},
     {"attr"},
-    {"frontends", "metrics"},
+    {"frontends", "metrics", "surveys"},
     {"text", "image", "tabular", "graph"},
     {"__init__"},
 ]

@@ -19,6 +19,8 @@ Arguments = dict[str, Any]
 # Arguments that may hold one entry per example.
 PER_EXAMPLE = ("target", "baselines", "additional_forward_args", "feature_mask", "fixed")
 
+CLASSES = ("target", "rival")  # one for all examples, or a sequence of one for each
+
 _EXTRA = "additional_forward_args"
 _KEYS = {"inputs", *PER_EXAMPLE}
 
@@ -83,9 +85,8 @@ class Table:
 
     def _follow(self, name: str, value: Any) -> list[bool]:
         """For each input's part of an argument, whether it has a batch dimension."""
-        if name == "target":
-            each = isinstance(value, list) or getattr(value, "ndim", 0) > 0
-            return [each and len(value) == self.n]
+        if name in CLASSES:
+            return [has_entries(value, self.n)]
         # These broadcast from the right, so only a full-rank one has a batch dimension.
         parts = zip(value if isinstance(value, tuple) else (value,), cycle(self._ranks))
         return [getattr(part, "ndim", 0) >= rank and len(part) == self.n for part, rank in parts]
@@ -97,9 +98,14 @@ class Table:
             marked = _shared(tuple(taken), len(examples), lambda part: id(part) in self._whole)
             return marked if isinstance(value, tuple) else marked[0]
         follow = self._follow(name, value)
-        if isinstance(value, tuple) and name != "target":
+        if isinstance(value, tuple) and name not in CLASSES:
             return tuple(one[rows] if own else one for one, own in zip(value, follow, strict=True))
         return value[rows] if follow[0] else value
+
+
+def has_entries(value: Any, n: int) -> bool:
+    """Whether a list or an array has one entry for each of ``n`` examples."""
+    return (isinstance(value, list) or getattr(value, "ndim", 0) > 0) and len(value) == n
 
 
 def with_shared(batch: Arguments, arguments: Arguments) -> Arguments:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,22 @@ class RunFolder:
     def finished(self) -> list[int]:
         matches = (_BATCH.fullmatch(file.name) for file in self.path.glob("batch-*.json"))
         return sorted(int(match[1]) for match in matches if match)
+
+    def contents(self) -> tuple[Record, list[int]]:
+        """The manifest and the finished batches, for a ``load`` method that the user called."""
+        manifest, done = self.manifest(), self.finished()
+        if manifest is None:
+            raise FileNotFoundError(
+                f"{self.manifest_file} does not exist. If the folder holds batches, repeat the "
+                f"call of {self.kind} to restore it."
+            )
+        if not done:
+            raise ValueError(f"output_dir {self.path} holds no finished batch yet.")
+        total = manifest["n_batches"]  # format 1 never learns that of a stream
+        if total != len(done) and (total or manifest["format"] > 1):
+            message = f"Only {len(done)} of {total or 'the'} batches are finished."
+            warnings.warn(message, stacklevel=3)
+        return manifest, done
 
     def read(self, index: int) -> Record:
         file = self._batch(index)

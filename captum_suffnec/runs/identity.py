@@ -5,12 +5,14 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 import torch
 from captum.attr import Attribution
+from PIL import Image
 from torch import Tensor, nn
 
 from captum_suffnec.core.game import Game
@@ -123,6 +125,16 @@ def _parts(value: Any) -> list[Any]:
         return [part for key in sorted(value, key=str) for part in (key, value[key])]
     if isinstance(value, list | tuple):
         return list(value)
+    if isinstance(value, Path):
+        return [value.name, value.read_bytes() if value.is_file() else None]
+    if isinstance(value, Image.Image):
+        return [np.asarray(value), value.getpalette(), dict(value.getexif())]
+    if isinstance(value, np.ndarray):  # of objects
+        return list(map(str, value.flat))
+    if hasattr(value, "columns") and hasattr(value, "to_numpy"):
+        return [list(value.columns), value.to_numpy()]
+    if hasattr(value, "save_pretrained"):  # a tokenizer keeps notes on its last use
+        return [getattr(value, "name_or_path", None)]
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, MethodType):

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Protocol
+from numbers import Integral
+from typing import Any, Protocol
 
 from captum_suffnec import progress
 from captum_suffnec.runs.folder import FORMAT, Record, RunFolder
 from captum_suffnec.runs.identity import Identity, fingerprint
+from captum_suffnec.runs.items import Items
 from captum_suffnec.runs.locking import exclusively
 from captum_suffnec.runs.reader import Batch, Reader
 from captum_suffnec.runs.workers import Workers
@@ -36,7 +38,7 @@ class Loop:
     """A resumed run equals a fresh one, or is refused before its folder changes."""
 
     job: Job
-    reader: Reader
+    reader: Reader | Items
     workers: Workers
     seed: int
 
@@ -157,6 +159,12 @@ class Loop:
         if folder:
             folder.write(record)
         return record
+
+
+def read_seed(seed: Any) -> int:
+    if not isinstance(seed, Integral):
+        raise TypeError(f"seed must be an integer, got {seed!r}.")
+    return int(seed)
 
 
 def _sound(record: Record) -> dict[str, Record]:

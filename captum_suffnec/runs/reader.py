@@ -26,7 +26,8 @@ class Batch:
     arguments: Arguments
 
     def __len__(self) -> int:
-        return len(format_inputs(self.arguments["inputs"])[0])
+        inputs = self.arguments["inputs"]
+        return len(inputs[0] if isinstance(inputs, tuple) else inputs)
 
 
 class Reader:
@@ -58,7 +59,7 @@ class Reader:
         sampled = getattr(data, "batch_sampler", None) is not None and not self._iterable
         self.streamed = self.in_memory is None and not sampled
         if self.in_memory is not None:
-            _check_targets(following.get("target"), len(format_inputs(data)[0]))
+            check_targets(following.get("target"), len(format_inputs(data)[0]))
 
     @cached_property
     def _table(self) -> Table:
@@ -171,7 +172,7 @@ class Reader:
         return not by_position or isinstance(sampler, list | range) or numbers == sorted(numbers)
 
 
-def _check_targets(target: Any, n: int) -> None:
+def check_targets(target: Any, n: int) -> None:
     each = isinstance(target, list) or (getattr(target, "ndim", 0) > 0 and len(target) > 1)
     if each and len(target) != n:
         raise ValueError(f"target has {len(target)} entries, but data has {n} examples.")

@@ -1,4 +1,4 @@
-"""The self-contained HTML report of a comparison."""
+"""The self-contained HTML report of a comparison, and the parts that other pages share."""
 
 import base64
 import io
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>Attribution methods compared</title>
+<title>TITLE</title>
 <style>
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 1150px; margin: 2em auto; padding: 0 1em;
        color: #1d2228; background: #fff }
@@ -22,9 +22,10 @@ th, td { text-align: left; padding: .35em .6em; border-bottom: 1px solid #dde1e6
 img { max-width: 100% } h2 { margin-top: 1.6em } h3 { margin-bottom: .3em }
 .row { display: flex; flex-wrap: wrap; gap: 10px } .row > figure { margin: 0; width: 175px }
 figcaption { font-size: 13px; color: #59636e }
+figure img { display: block; width: 100% } .wide { overflow-x: auto } mark { background: #ffd9b3 }
 pre { margin: 0; font-size: 12px; white-space: pre-wrap }
 </style>
-<h1>Attribution methods compared</h1>"""
+<h1>TITLE</h1>"""
 _INTRO = """<p>{n:,} examples. The <b>sufficiency gap</b> is how far the prediction moves when
 only a method's top features are kept. The <b>necessity gap</b> is how far it stays from the
 baseline's when they are removed. Cells are means with 95% bootstrap intervals.
@@ -52,9 +53,12 @@ def report_page(
     checked: bool,
 ) -> str:
     """Return the page. It closes the figures."""
-    parts = [_HEAD, _INTRO.format(n=n_examples) + _CHECKS * checked]
+    parts = [
+        page_head("Attribution methods compared"),
+        _INTRO.format(n=n_examples) + _CHECKS * checked,
+    ]
     parts += [f"<h2>{escape(title)}</h2>{html_table(rows)}" for title, rows in tables.items()]
-    parts += [f"<h2>{escape(title)}</h2>{_image(one, title)}" for title, one in figures.items()]
+    parts += [f"<h2>{escape(title)}</h2>{figure_tag(one, title)}" for title, one in figures.items()]
     parts.append(f"<h2>Best and worst examples, by {escape(ranked_by)}</h2>")
     for name, gallery in galleries.items():
         cards = [_card(one, kind) for kind, own in gallery._asdict().items() for one in own]
@@ -62,7 +66,11 @@ def report_page(
     return "\n".join([*parts, "</html>"])
 
 
-def _image(figure: "Figure", title: str) -> str:
+def page_head(title: str) -> str:
+    return _HEAD.replace("TITLE", escape(title))
+
+
+def figure_tag(figure: "Figure", title: str) -> str:
     import matplotlib.pyplot as plt
 
     file = io.BytesIO()
@@ -72,10 +80,14 @@ def _image(figure: "Figure", title: str) -> str:
     return f'<img alt="{escape(title)}" src="data:image/png;base64,{data}">'
 
 
+def jpeg_tag(data: str, description: str) -> str:
+    return f'<img alt="{escape(description)}" src="data:image/jpeg;base64,{escape(data)}">'
+
+
 def _card(example: dict[str, Any], kind: str) -> str:
     caption = f"{kind}: example {example['index']:d}, gap {example['gap']:.2g}"
     if "jpeg" in example:
-        view = f'<img alt="{caption}" src="data:image/jpeg;base64,{escape(example["jpeg"])}">'
+        view = jpeg_tag(example["jpeg"], caption)
     else:
         view = f"<pre>{escape(example['text'])}</pre>"
     return f"<figure>{view}<figcaption>{caption}</figcaption></figure>"

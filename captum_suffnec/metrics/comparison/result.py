@@ -1,7 +1,6 @@
 """What ``compare`` returns."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -78,18 +77,7 @@ class Comparison:
             UserWarning: The run is not finished.
         """
         folder = RunFolder(Path(output_dir), "compare")
-        manifest, done = folder.manifest(), folder.finished()
-        if manifest is None:
-            raise FileNotFoundError(
-                f"{folder.manifest_file} does not exist. If the folder holds batches, repeat the "
-                "call of compare to restore it."
-            )
-        if not done:
-            raise ValueError(f"output_dir {output_dir} holds no finished batch yet.")
-        total = manifest["n_batches"]  # format 1 never learns that of a stream
-        if total != len(done) and (total or manifest["format"] > 1):
-            message = f"Only {len(done)} of {total or 'the'} batches are finished."
-            warnings.warn(message, stacklevel=2)
+        manifest, done = folder.contents()
         return to_comparison(Records(map(folder.read, done)), manifest["settings"])
 
     def estimate(self, method: str, metric: str | None = None) -> Estimate:

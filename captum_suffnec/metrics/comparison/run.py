@@ -29,7 +29,7 @@ from captum_suffnec.metrics.curves import THRESHOLDS
 from captum_suffnec.runs.data import PER_EXAMPLE, Destination
 from captum_suffnec.runs.folder import RunFolder
 from captum_suffnec.runs.identity import fingerprint
-from captum_suffnec.runs.loop import Loop
+from captum_suffnec.runs.loop import Loop, read_seed
 from captum_suffnec.runs.reader import Reader
 from captum_suffnec.runs.workers import join_workers
 
@@ -106,7 +106,7 @@ def compare(
     problem: dict[str, Any] = {name: one for name, one in options.items() if one is not None}
     asked = {name: problem.pop(name) for name in GoalKeywords.__annotations__ if name in problem}
     following = {name: problem.pop(name) for name in PER_EXAMPLE if name in problem}
-    destination, seed = Destination(model, device), _read_seed(problem.pop("seed", 0))
+    destination, seed = Destination(model, device), read_seed(problem.pop("seed", 0))
     reader = Reader(data, following, batch_size, "data", destination)
     cuts = _read_cuts(size, sizes, thresholds, absolute)
     scorer = Scorer(
@@ -144,12 +144,6 @@ def _read_cuts(
     budget = int(size) if isinstance(size, Integral) else float(size)
     fractions = tuple(sorted({0.0, *map(float, sizes), 1.0}))
     return Cuts(budget, fractions, tuple(map(float, thresholds)), bool(absolute))
-
-
-def _read_seed(seed: Any) -> int:
-    if not isinstance(seed, Integral):
-        raise TypeError(f"seed must be an integer, got {seed!r}.")
-    return int(seed)
 
 
 def _check_lengths(ready: dict[str, Method], n_examples: int | None) -> None:

@@ -1,0 +1,1 @@
+"""``survey``: a data set's explanations, stored batch by batch, and what they add up to."""
