@@ -1,3 +1,6 @@
 """Explanations of models on data frames."""
 
-__all__: list[str] = []
+from captum_suffnec.frontends.tabular.result import TableExplanation
+from captum_suffnec.frontends.tabular.search import explain
+
+__all__ = ["TableExplanation", "explain"]

@@ -20,7 +20,7 @@ from captum_suffnec.core.storage import Format, load_fields, save_fields
 _FORMAT = Format(2, "Explanation.save")
 _PRINTED_EXAMPLES = 10
 _PRINTED_NAMES = 8
-_DECISIONS = ("decision", "kept_decision", "removed_decision")
+DECISIONS = ("decision", "kept_decision", "removed_decision")
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -178,7 +178,9 @@ class Explanation:
             ImportError: pandas is not installed.
         """
         pd = import_pandas()
-        return pd.DataFrame(self._columns(), pd.RangeIndex(len(self), name="example"))
+        names, levels = zip(*self._row_labels(), strict=True)
+        index = pd.MultiIndex.from_arrays(levels, names=names)
+        return pd.DataFrame(self._columns(), index if len(names) > 1 else index.get_level_values(0))
 
     def to_csv(self, path: str | PathLike[str]) -> None:
         """Write the rows of :meth:`to_pandas`, with a semicolon between the entries of a list.
@@ -196,7 +198,7 @@ class Explanation:
     def _values(self) -> dict[str, Any]:
         return {one.name: getattr(self, one.name) for one in fields(self)}
 
-    def _row_labels(self) -> list[tuple[str, Any]]:
+    def _row_labels(self) -> list[tuple[Any, Any]]:
         return [("example", range(len(self)))]
 
     def _columns(self) -> dict[str, Any]:
@@ -207,7 +209,7 @@ class Explanation:
         for name, value in (self._values() | checks).items():
             if name in ("attributions", "mask", "baselines", "selected_names", *self._SHARED):
                 continue
-            if name in _DECISIONS and value is not None and self.class_names:
+            if name in DECISIONS and value is not None and self.class_names:
                 columns[name] = [self.class_names.get(one, one) for one in value.tolist()]
             elif isinstance(value, Tensor) and value.dim() == 1:
                 wide = value.float() if value.dtype == torch.bfloat16 else value

@@ -9,6 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from captum_suffnec.core.storage import atomically
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -23,7 +25,7 @@ def import_pandas() -> ModuleType:
     return pd
 
 
-def write_csv(path: str | PathLike[str], columns: Sequence[tuple[str, Any]]) -> None:
+def write_csv(path: str | PathLike[str], columns: Sequence[tuple[Any, Any]]) -> None:
     """Write ``(heading, values)`` pairs atomically, with the mark that tells Excel it is UTF-8."""
     text = io.StringIO()
     writer = csv.writer(text)
@@ -41,7 +43,15 @@ def _cell(value: Any) -> str:
 
 def _text(value: Any) -> str:
     if isinstance(value, Mapping):
-        return _SEPARATOR.join(f"{name}={_text(one)}" for name, one in value.items())
+        return _SEPARATOR.join(
+            f"{name}={'missing' if one is None else _text(one)}" for name, one in value.items()
+        )
     if isinstance(value, list | tuple):
         return _SEPARATOR.join(map(_text, value))
+    if (
+        isinstance(value, float)
+        and 0 < value % 1 < 1
+        and float(short := np.float32(value)) == value
+    ):
+        return str(short)  # 0.1 in single precision is not 0.10000000149011612
     return "" if value is None or (isinstance(value, Real) and value != value) else str(value)

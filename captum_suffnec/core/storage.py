@@ -1,18 +1,30 @@
 """Versioned files that are written whole or not at all, and hold no pickle."""
 
+import datetime
 import io
 import json
 import os
 import stat
 import uuid
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
+from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+
+# A table's values that JSON lacks, and how each is read back. Any other is stored as its text.
+_TAG = "__type__"
+_READERS: dict[type, Callable[[str], Any]] = {
+    datetime.datetime: datetime.datetime.fromisoformat,
+    datetime.date: datetime.date.fromisoformat,
+    datetime.time: datetime.time.fromisoformat,
+    datetime.timedelta: lambda seconds: datetime.timedelta(seconds=float(seconds)),
+    Decimal: Decimal,
+}
 
 
 class Format(NamedTuple):
@@ -73,8 +85,9 @@ def save_fields(path: Path, form: Format, kind: str, values: dict[str, Any]) -> 
         for index, part in enumerate(parts):  # numpy has no bfloat16; float32 holds it exactly
             exact = part.float() if part.dtype == torch.bfloat16 else part
             arrays[f"{name}.{index}"] = exact.numpy(force=True)
+    encoded = json.dumps(header, default=_tagged).encode()
     with atomically(path) as file:
-        np.savez_compressed(file, header=np.frombuffer(to_json(header), "u1"), **arrays)
+        np.savez_compressed(file, header=np.frombuffer(encoded, "u1"), **arrays)
 
 
 def load_fields(path: Path, form: Format, kinds: Container[str]) -> tuple[str, dict[str, Any]]:
@@ -82,7 +95,7 @@ def load_fields(path: Path, form: Format, kinds: Container[str]) -> tuple[str, d
     content = io.BytesIO(path.read_bytes())
     with _decoding(path, form):
         arrays = dict(np.lib.npyio.NpzFile(content, allow_pickle=False))
-        header = json.loads(arrays["header"].tobytes())
+        header = json.loads(arrays["header"].tobytes(), object_hook=_untagged)
         kind, version = str(header["kind"]), int(header["format"])
     if kind not in kinds:
         raise ValueError(f"{path} holds a {kind!r}, which {form.writer} does not write.")
@@ -98,6 +111,26 @@ def load_fields(path: Path, form: Format, kinds: Container[str]) -> tuple[str, d
         for name, keys in header.get("keys", {}).items():
             values[name] = dict(zip(keys, values[name], strict=True))
     return kind, values
+
+
+def _tagged(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic | Tensor):
+        return value.tolist()
+    kind = next((kind for kind in _READERS if isinstance(value, kind)), None)
+    if kind is None:
+        return str(value)
+    # The base class's text, since pandas' has nanoseconds that Python cannot read.
+    text = (
+        value.total_seconds()
+        if kind is datetime.timedelta
+        else getattr(kind, "isoformat", str)(value)
+    )
+    return {_TAG: kind.__name__, "text": str(text)}
+
+
+def _untagged(entry: dict[str, Any]) -> Any:
+    readers = {kind.__name__: read for kind, read in _READERS.items()}
+    return readers[entry[_TAG]](entry["text"]) if _TAG in entry else entry
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from captum_suffnec.solvers.discrete.subsets import count_subsets
 from captum_suffnec.solvers.discrete.swap import MOST_FEATURES, Swap
 from captum_suffnec.solvers.gradient.gumbel import Gumbel
 from captum_suffnec.solvers.gradient.probe import Gradients, group_places, probe_gradients
-from captum_suffnec.solvers.racing import Race
+from captum_suffnec.solvers.racing import Race, races_for_a_decision
 
 _BY_NAME: dict[str, Callable[[], Solver]] = {
     "gumbel": Gumbel,
@@ -86,6 +86,8 @@ def _affordable_sets(game: Game) -> int:
 
 
 def _beam(objective: Objective, n: int) -> Beam:
+    if races_for_a_decision(objective):
+        return _NARROW_BEAM
     few = objective.affordable_sets() < _CHEAP_BEAM.width * n * n.bit_length()
     if few or objective.game.expensive or _set_cost(objective.game) > _DEAR_SET:
         return Beam()

@@ -1,7 +1,7 @@
 """Searching under a sampled reference: a set gets more draws while its verdict is in doubt."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import torch
 from torch import Tensor
@@ -54,8 +54,13 @@ class Race(Objective):
     stages: tuple[Game, ...]
     noise: Tensor
 
+    @property
+    def plain(self) -> Objective:
+        """The same question on one stage's draws alone."""
+        return _as(Objective, self, start=None)
+
     def gaps_of(self, sets: Tensor, predictions: Tensor) -> Tensor:
-        gaps, plain = super().gaps_of(sets, predictions), _as(Objective, self, start=None)
+        gaps, plain = super().gaps_of(sets, predictions), self.plain
         sets, tolerance = sets.expand(*gaps.shape, -1), self.tolerance.unsqueeze(1)
         stderr = self.noise[self.goal.examples].unsqueeze(1).expand_as(gaps)
         for game in self.stages:
@@ -67,6 +72,12 @@ class Race(Objective):
             gaps[at] = found.with_room(self.tolerance[at[0]]) if last else found.gaps
             stderr = torch.zeros_like(gaps).index_put(at, found.stderr)
         return gaps
+
+
+def races_for_a_decision(objective: Objective) -> TypeGuard[Race]:
+    """Whether sets are judged by a share of the draws, and no cap can cut the search short."""
+    uncapped = objective.game.model.budget is None
+    return isinstance(objective, Race) and not objective.goal.is_relative and uncapped
 
 
 def for_search(objectives: list[Objective]) -> list[Objective]:

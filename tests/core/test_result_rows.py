@@ -30,7 +30,7 @@ def assert_same(one, other):
         left, right = getattr(one, field.name), getattr(other, field.name)
         try:
             torch.testing.assert_close(left, right, rtol=0, atol=0, equal_nan=True)
-        except TypeError:  # text
+        except (TypeError, ValueError):  # text or dates
             assert left == right, field.name
 
 
@@ -76,7 +76,7 @@ def test_every_kind_is_split_joined_and_listed(path, tmp_path):
     frame = twice.to_pandas()
     assert frame["size"].tolist() == 2 * stored.size.tolist()
     twice.to_csv(tmp_path / "sets.csv")
-    assert list(pd.read_csv(tmp_path / "sets.csv", index_col=0)) == list(frame)
+    assert list(pd.read_csv(tmp_path / "sets.csv"))[frame.index.nlevels :] == list(frame)
 
 
 def test_joining_fills_in_checks_and_class_names(result):

@@ -62,6 +62,13 @@ def test_every_stored_field_is_read_and_survives_another_save(kind, version, tmp
         assert result.decision is result.class_names is None
 
 
+def test_format_2_of_a_table_has_every_field():
+    with np.load(path := FIXTURES / "table-explanation-2.npz") as archive:
+        header = json.loads(archive["header"].tobytes())
+    result = Explanation.load(path)
+    assert {*header["plain"], *header["tensors"]} == {one.name for one in fields(result)}
+
+
 def test_format_2_holds_checks_and_decisions():
     result = Explanation.load(FIXTURES / "explanation-2.npz")
     assert torch.equal(result.mask, image() == 1)

@@ -68,3 +68,17 @@ def test_plots_refuse_other_inputs(plot):
         plot(result, torch.ones(2, 4))
     with pytest.raises(ValueError, match="index must"):
         plot(result, x, 3)
+
+
+def test_a_tables_groups_are_shown_once_and_by_name():
+    x, groups = torch.tensor([[1.0, 8, 2, 9]]), torch.tensor([7, 3, 7, 3])
+    result = SufficientMask(lambda rows: rows.sum(1)).explain(
+        x, feature_mask=groups, feature_names=["large", "small"], size=1
+    )
+
+    def labels(**options):
+        figure = visualization.plot_table(result, x, **options)
+        return [label.get_text() for label in figure.axes[0].get_yticklabels()]
+
+    assert labels() == ["large = 8, 9", "column 0 = 1", "column 2 = 2"]
+    assert labels(feature_mask=groups) == ["large = 8, 9", "small = 1, 2"]

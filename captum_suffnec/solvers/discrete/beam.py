@@ -1,6 +1,6 @@
 """The solver that needs no gradients."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -8,8 +8,10 @@ import torch
 from captum_suffnec.core.objective import Objective
 from captum_suffnec.core.prefixes import ladder, prefixes, scan
 from captum_suffnec.solvers.base import Advance, Solution, Solver, empty_solution
+from captum_suffnec.solvers.discrete.beam_race import race
 from captum_suffnec.solvers.discrete.beam_search import Search
 from captum_suffnec.solvers.discrete.cache import Caches, from_rows, to_rows
+from captum_suffnec.solvers.racing import races_for_a_decision
 from captum_suffnec.validation import check_count
 
 # Examples search together in groups of about this many features, which bounds their caches.
@@ -73,13 +75,21 @@ class Beam(Solver):
         for start in range(0, len(first), step):
             group = slice(start, start + step)
             parts = [objective[group] for objective in objectives]
-            caches = Caches(*parts)
-            for solution, part, own in zip(solutions, parts, caches.of, strict=True):
-                searches = [Search(cache, self.width, self.guided) for cache in own]
-                steps = dict(enumerate(map(Search.run, searches, _seeds(part))))
-                chosen = caches.run(steps, lambda n: advance(n / len(objectives)))
-                solution[group] = _ranked(part, searches, [chosen[place] for place in steps])
+            found = self._search(parts, lambda n: advance(n / len(objectives)))
+            for solution, own in zip(solutions, found, strict=True):
+                solution[group] = own
         return solutions
+
+    def _search(self, parts: list[Objective], advance: Advance) -> Iterator[Solution]:
+        if races := [one for one in parts if races_for_a_decision(one)]:
+            yield from (race(one, _seeds(one), self.width, advance) for one in races)
+            return
+        caches = Caches(*parts)
+        for part, own in zip(parts, caches.of, strict=True):
+            searches = [Search(cache, self.width, self.guided) for cache in own]
+            steps = dict(enumerate(map(Search.run, searches, _seeds(part))))
+            chosen = caches.run(steps, advance)
+            yield _ranked(part, searches, [chosen[place] for place in steps])
 
 
 def _seeds(objective: Objective) -> list[list[int]]:

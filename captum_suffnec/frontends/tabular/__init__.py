@@ -1,0 +1,1 @@
+"""From a model of a table, its rows and a background to explanations."""
