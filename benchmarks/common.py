@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+IMAGENET = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 TEXT_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
@@ -73,7 +74,7 @@ def read_photos(folder, count=None):
 
 
 def normalised(pixels):
-    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
+    mean, std = torch.tensor(IMAGENET).view(2, 3, 1, 1)
     return (pixels - mean) / std
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
-from common import load_classifier, photo_arguments, print_table, read_photos
+from common import IMAGENET, load_classifier, photo_arguments, print_table, read_photos
 from images import ALPHAS, peer_methods
 from PIL import Image
 from scipy import ndimage
@@ -21,7 +21,6 @@ from captum_suffnec.core.problem import open_game
 
 PEERS = ("LayerGradCam", "Occlusion", "IntegratedGradients", "GradientShap")
 SHARES = np.geomspace(0.01, 1, 33).tolist()
-IMAGENET = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 
 
 class Network:

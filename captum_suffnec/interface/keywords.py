@@ -228,8 +228,8 @@ class SearchKeywords(BudgetKeywords, total=False):
     solver: Annotated[
         str | Solver,
         Keyword(
-            '``"auto"``, ``"gumbel"``, ``"swap"``, ``"beam"``, ``"exhaustive"`` or an object '
-            "from ``captum_suffnec.solvers``.",
+            '``"auto"``, ``"gumbel"``, ``"swap"``, ``"beam"``, ``"halving"``, ``"exhaustive"`` or '
+            "an object from ``captum_suffnec.solvers``.",
             "auto",
         ),
     ]

@@ -12,8 +12,8 @@ import pytest
 import torch
 from captum.attr import Saliency
 from PIL import Image
-from torch.utils.data import DataLoader, TensorDataset
 from survey_run import assert_same
+from torch.utils.data import DataLoader, TensorDataset
 from toys import mlp, randn
 
 from captum_suffnec import FANSAttribution, NecessaryMask, SufficientMask, survey, text

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.constraints import DEFAULT_RTOL
+from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.objective import Objective
 from captum_suffnec.solvers.base import Solution
-from captum_suffnec.solvers.gradient.descent import Adam, Draft, LogisticNoise, Relaxation
+from captum_suffnec.solvers.cutting import settle
+from captum_suffnec.solvers.gradient.descent import Adam, LogisticNoise, Relaxation
 from captum_suffnec.solvers.gradient.pyramid import Pyramid
 from captum_suffnec.solvers.gradient.relaxed import BARRED, CutAtArea, normal_scores
 from captum_suffnec.solvers.gradient.settings import (
@@ -142,8 +144,8 @@ class AreaMask(Relaxation):
             AREA.let_down * self._least_area
         ).squeeze(1)
 
-    def result(self) -> list[Draft]:
-        return [
-            Draft(self._field(self._average), self._area.squeeze(1).round().long()),
-            Draft(self._spare, self._spare_area.squeeze(1).round().long()),
-        ]
+    def finish(self, path: FastPath) -> Solution:
+        drafts = [(self._field(self._average), self._area), (self._spare, self._spare_area)]
+        rank = self.objective.rank
+        cuts = [Solution(rank(scores), area.squeeze(1).round().long()) for scores, area in drafts]
+        return settle(self.objective, cuts)

@@ -19,7 +19,7 @@ from captum_suffnec.solvers.gradient.settings import REGION
 
 
 class CheckedPasses:
-    """The passes of some checks. Given the steps' ``time``, those of the fills, in changing views.
+    """The passes of the reference and the other fills, in changing views.
 
     Views differ from step to step, so that a set is not fitted to the few that will judge it.
 
@@ -28,22 +28,19 @@ class CheckedPasses:
         fair: ``(E, goals)``; which of them count for each example.
     """
 
-    def __init__(
-        self, goal: Goal, checks: Sequence[Check], time: Tensor | None = None, phase: float = 0.0
-    ) -> None:
+    def __init__(self, goal: Goal, checks: Sequence[Check], time: Tensor) -> None:
         examples = goal.examples
         fair = {one: one.fair[examples] for one in checks if one.fair[examples].any()}
-        varied = [one for one in fair if one.game.view and time is not None]
+        varied = [one for one in fair if one.game.view]
         played = [one for one in fair if one not in varied]
         self.goals = [goal, *(replace(goal, game=one.game) for one in played)]
         self.fair = torch.stack([examples >= 0, *(fair[one] for one in played)], 1)
         self._views = [(one.game.view, fair[one], bool(fair[one].all())) for one in varied]
-        if time is not None:
-            # Listed for every check, so that an example's views do not depend on its batch.
-            chances = _stratified((len(time), 1 + len(checks), 4), phase)
-            chances[:, 0] *= (time < REGION.plain_from).unsqueeze(1)  # to end on the true question
-            own = [0, *(1 + checks.index(one) for one in played)]
-            self._chances = chances[:, own].to(examples.device)
+        # Listed for every check, so that an example's views do not depend on its batch.
+        chances = _stratified((len(time), 1 + len(checks), 4))
+        chances[:, 0] *= (time < REGION.plain_from).unsqueeze(1)  # to end on the true question
+        own = [0, *(1 + checks.index(one) for one in played)]
+        self._chances = chances[:, own].to(examples.device)
         for one in self.goals:  # read on the host now, since a step may not
             _ = one.scale, one.of_full_set(), one.of_empty_set(), one.game.draws
             _ = [removal.finite for removal in one.game.removals]
@@ -89,9 +86,9 @@ def _where(examples: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return a.where(examples.view(-1, *(1,) * (a.dim() - 1)), b)
 
 
-def _stratified(shape: tuple[int, int, int], phase: float) -> Tensor:
+def _stratified(shape: tuple[int, int, int]) -> Tensor:
     """Numbers in [-1, 1] that cover their range within a few steps, as chance would not."""
     steps, rows, kinds = shape
     strides = torch.tensor([0.5, 0.618034, 0.414214, 0.732051])[:kinds]
-    offsets = 0.1 + phase + torch.arange(rows).unsqueeze(1) * 0.29
+    offsets = 0.1 + torch.arange(rows).unsqueeze(1) * 0.29
     return (offsets + torch.arange(steps).view(-1, 1, 1) * strides) % 1 * 2 - 1

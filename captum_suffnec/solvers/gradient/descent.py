@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,17 +9,11 @@ from torch import Tensor
 from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.model.finite import check_finite
 from captum_suffnec.core.objective import Objective
+from captum_suffnec.solvers.base import Solution
 from captum_suffnec.solvers.gradient.cuda_graph import repeat_step
 from captum_suffnec.solvers.gradient.relaxed import soft_outputs
 
 _NOISE_OFFSETS = 2**14
-
-
-class Draft(NamedTuple):
-    """``(E, features)`` scores, and ``(E,)`` guesses of the smallest size."""
-
-    scores: Tensor
-    size: Tensor
 
 
 class Relaxation(ABC):
@@ -57,12 +50,9 @@ class Relaxation(ABC):
     def update(self, gradient: Tensor, predictions: Tensor) -> None:
         """Take one step."""
 
-    def finish(self, path: FastPath) -> None:  # noqa: B027
-        """Do whatever follows the steps and needs the host."""
-
     @abstractmethod
-    def result(self) -> list[Draft]:
-        """Return the answer, and perhaps a spare one for the examples where it fails."""
+    def finish(self, path: FastPath) -> Solution:
+        """Turn the last state into sets, by hard passes."""
 
     def fell_short(self, size: Tensor) -> Tensor:
         """``(E,)``: where a set of this settled size is so poor that it deserves a second try."""

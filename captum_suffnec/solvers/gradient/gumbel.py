@@ -10,7 +10,7 @@ from torch import Tensor
 from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.objective import Objective
 from captum_suffnec.solvers.base import Advance, Solution, Solver, best_of, empty_solution, silently
-from captum_suffnec.solvers.cutting import cut_ranking, settle, without
+from captum_suffnec.solvers.cutting import cut_ranking, without
 from captum_suffnec.solvers.discrete.beam import Beam
 from captum_suffnec.solvers.gradient.area import AreaMask
 from captum_suffnec.solvers.gradient.descent import Relaxation, descend
@@ -121,11 +121,7 @@ class _GradientSolver(Solver):
         graph &= objective.leaders is None
         relaxation = self._relax(objective, start, stream, path)
         felt = descend(relaxation, path, graph, lambda: advance(len(objective) / relaxation.steps))
-        relaxation.finish(path)
-        drafts = [Solution(objective.rank(scores), size) for scores, size in relaxation.result()]
-        found = without(
-            objective, settle(replace(objective, check_limits=REGION.cut_shares), drafts), ~felt
-        )
+        found = without(objective, relaxation.finish(path), ~felt)
         return found, relaxation.fell_short(found.size)
 
 
@@ -177,8 +173,7 @@ class Gumbel(_GradientSolver):
         steps = self._affordable(objective, self.steps or REGION.steps)
         begin = 0.0 if start is None else max(0.0, 1 - steps / REGION.steps)
         start = start or first_guess(objective, path)
-        phase = 0.0 if stream == "solver" else REGION.second_phase
-        return RegionMask(objective, steps, self.learning_rate, start, begin, phase)
+        return RegionMask(objective, steps, self.learning_rate, start, begin)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.features import Grid
+from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.objective import Objective
 from captum_suffnec.solvers.base import Solution
-from captum_suffnec.solvers.gradient.descent import Adam, Draft, LogisticNoise, Relaxation
+from captum_suffnec.solvers.cutting import settle
+from captum_suffnec.solvers.gradient.descent import Adam, LogisticNoise, Relaxation
 from captum_suffnec.solvers.gradient.relaxed import normal_quantiles, normal_scores
 from captum_suffnec.validation import check_count, check_weight
 
@@ -93,5 +95,6 @@ class PenalizedMask(Relaxation):
         self._adam.step(gradient, self._learning_rate, self.clock)
         self.parameters.clamp_(0, 1).mul_(self.allowed)
 
-    def result(self) -> list[Draft]:
-        return [Draft(self.parameters, self.parameters.sum(1).round().long())]
+    def finish(self, path: FastPath) -> Solution:
+        size = self.parameters.sum(1).round().long()
+        return settle(self.objective, [Solution(self.objective.rank(self.parameters), size)])

@@ -8,13 +8,15 @@ from captum_suffnec.core.constraints import DEFAULT_RTOL
 from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.objective import Objective
 from captum_suffnec.solvers.base import Solution
+from captum_suffnec.solvers.cutting import settle
 from captum_suffnec.solvers.gradient.checked import CheckedPasses
-from captum_suffnec.solvers.gradient.descent import Adam, Draft, Relaxation, descend
+from captum_suffnec.solvers.gradient.descent import Adam, Relaxation
+from captum_suffnec.solvers.gradient.outline import fit_outline
 from captum_suffnec.solvers.gradient.pyramid import Pyramid
 from captum_suffnec.solvers.gradient.ramp import Ramp, outline
 from captum_suffnec.solvers.gradient.relaxed import BARRED
-from captum_suffnec.solvers.gradient.sensitivity import smoothed
 from captum_suffnec.solvers.gradient.settings import REGION, RegionSchedule, plan_region_steps
+from captum_suffnec.solvers.gradient.smoothing import density, extents_of
 
 _TIE_BREAK = 1e-6
 
@@ -24,7 +26,6 @@ class RegionMask(Relaxation):
 
     Args:
         begin: Where in the schedule, from 0 to 1, the steps begin.
-        phase: Where in their sequence the views begin.
     """
 
     def __init__(
@@ -34,12 +35,11 @@ class RegionMask(Relaxation):
         learning_rate: float,
         start: Solution,
         begin: float,
-        phase: float,
     ) -> None:
         super().__init__(objective, steps)
         time, device = torch.linspace(begin, 1, steps), self.examples.device
         self._schedule = torch.stack(plan_region_steps(time, learning_rate), 1).to(device)
-        self._passes = CheckedPasses(self.goal, objective.checks, time, phase)
+        self._passes = CheckedPasses(self.goal, objective.checks, time)
         self._pyramid = Pyramid(self.game.features.grids, 0, device)
         self.parameters = self._schedule.new_zeros(len(objective), self._pyramid.count)
         self._average = self.parameters.clone()
@@ -50,16 +50,19 @@ class RegionMask(Relaxation):
         self._bound = objective.max_size.unsqueeze(1).float()
         self._first_bound = self._area.maximum(self._bound)
         self._wide = torch.full_like(self._area, REGION.outline_softness)
-        self._share, self._slack = self.goal.as_shares(objective.tolerance[:, None]), REGION.slack
+        self._share = self.goal.as_shares(objective.tolerance.unsqueeze(1))
+        self._slack, self._far_weight = REGION.slack, 0.0
+        # An output that does not saturate needs all of its evidence, which no outline can fetch.
+        saturates = self.goal.in_log_odds or not self.goal.is_relative
+        self._allowance = REGION.allowance * saturates
         if not objective.minimises_size:  # area to spare would only go into drawing with the mask
-            self._share, self._slack = (
-                torch.full_like(self._share, DEFAULT_RTOL),
+            self._share, self._area = 0 * self._share + DEFAULT_RTOL, self._first_bound.clone()
+            self._slack, self._allowance, self._far_weight = (
                 REGION.sized_slack,
+                0,
+                REGION.far_weight,
             )
-            self._area = self._first_bound.clone()
         self._limits = self._area.new_full((1, 1), REGION.check_share)
-        self._hard: Tensor | None = None  # the set that a repair tests
-        self._failing = torch.ones_like(self._area, dtype=torch.bool)
         self._margins = self.parameters.new_zeros(*self._passes.fair.shape, len(self.goal.sides))
 
     def _now(self) -> RegionSchedule:
@@ -71,8 +74,7 @@ class RegionMask(Relaxation):
         return (self._pyramid.logits(parameters) + self._prior).where(self.allowed, BARRED)
 
     def sample(self, parameters: Tensor) -> Tensor:
-        soft = self._ramp(parameters, self._now().softness)
-        return (soft if self._hard is None else self._hard + (soft - soft.detach())).unsqueeze(1)
+        return self._ramp(parameters, self._now().softness).unsqueeze(1)
 
     def _ramp(self, parameters: Tensor, softness: Tensor) -> Tensor:
         odds = (self._area / self._most).logit(1e-7)
@@ -90,23 +92,16 @@ class RegionMask(Relaxation):
         near, far = goal.margins(own, self._share)
         checks = [check.margins(outputs, self._limits)[0] for check, outputs in others]
         fair = self._passes.fair.unsqueeze(2)
-        return torch.cat([near, *checks], 1).where(fair, -BARRED), far
+        return torch.cat([near + self._allowance, *checks], 1).where(fair, -BARRED), far
 
     def loss(self, parameters: Tensor, predictions: Tensor) -> Tensor:
         # A softplus lets whichever margin is worst lead.
         near, far = self._measure(predictions)
         overshoot = softplus(-far - self._now().leeway)[:, 0]
-        return self.goal.weigh(softplus(-near).sum(1) + REGION.far_weight * overshoot)
+        return self.goal.weigh(softplus(-near).sum(1) + self._far_weight * overshoot)
 
     def update(self, gradient: Tensor, predictions: Tensor) -> None:
-        now, (near, far) = self._now(), self._measure(predictions)
-        if self._hard is not None:
-            self._failing &= torch.cat([near, far], 1).flatten(1).amin(1, keepdim=True) < 0
-            self._move(gradient, REGION.repair_rate * now.rate * self._failing)
-            # A set that only overshoots needs fewer features, not more.
-            way = torch.where(near.flatten(1).amin(1, keepdim=True) < 0, 1.0, -1.0) * self._failing
-            self._area.mul_(REGION.repair_growth**way).clamp_(min=1).clamp_(max=self._most)
-            return
+        now, (near, _) = self._now(), self._measure(predictions)
         self._move(gradient, now.rate)
         self._average.lerp_(self.parameters, now.averaging)
         self._margins.lerp_(near.to(self._margins), now.memory)
@@ -117,27 +112,6 @@ class RegionMask(Relaxation):
         rates = self._pyramid.rates_by_cells(self._area)
         pull = _unit(gradient, rates) + REGION.outline * _unit(self._outline_gradient(), rates)
         self._adam.step(pull, rates * rate, self.clock)
-
-    def finish(self, path: FastPath) -> None:
-        """Test the hard set on the checks themselves, and while it fails, step and grow.
-
-        A set that narrowly fails may have to double before growth alone lets it pass.
-        """
-        self.parameters.copy_(self._average)
-        if not self.objective.minimises_size:
-            return
-        self._passes, self.steps = CheckedPasses(self.goal, self.objective.checks), 1
-        self._limits = self._limits.new_tensor(
-            [[REGION.cut_shares[side] for side in self.goal.sides]]
-        )
-        for _ in range(REGION.repairs):
-            if self.objective.affordable_sets() < REGION.sets_to_cut:
-                return
-            ((scores, size),) = self.result()
-            self._hard = (self.objective.rank(scores) < size.unsqueeze(1)).float()
-            descend(self, path, False, lambda: None)
-            if not self._failing.any():
-                return
 
     def _damped(self, square: Tensor) -> Tensor:
         """Cells far from the outline have faint, noisy gradients, which Adam would amplify."""
@@ -159,21 +133,23 @@ class RegionMask(Relaxation):
         area = torch.where(lost, 2 * self._area, area)
         self._area.copy_(area.minimum(REGION.most_share * self._most).clamp_min(1))
 
-    def fell_short(self, size: Tensor) -> Tensor:
-        large = REGION.large_shares[self.goal.sides[0]] * self._most.squeeze(1)
-        return (size > large) & self.objective.minimises_size
+    def finish(self, path: FastPath) -> Solution:
+        draft = self._draft()
+        if self.objective.minimises_size:
+            return fit_outline(self.objective, draft, path)
+        return settle(self.objective, [draft])
 
-    def result(self) -> list[Draft]:
+    def _draft(self) -> Solution:
         """Rank by the density of the set, so that it grows and shrinks by its outline.
 
         Far from the outline the field is noise, and a cut there would be speckled. The set itself
         counts too, so that smoothing takes only specks from it, and closes only pinholes.
         """
-        field, size = self._field(self.parameters), self._area.squeeze(1).round().long()
-        inside, grids = self.objective.rank(field) < size.unsqueeze(1), self.game.features.grids
-        extents = [grid.view(inside).flatten(1).sum(1) for grid in grids]
-        density = smoothed((self._ramp(self.parameters, self._wide) + inside) / 2, grids, extents)
-        return [Draft(density + REGION.keep * inside + _TIE_BREAK * field, size)]
+        field, size = self._field(self._average), self._area.squeeze(1).round().long()
+        inside = self.objective.rank(field) < size.unsqueeze(1)
+        mask = (self._ramp(self._average, self._wide) + inside) / 2
+        scores = density(mask, self.game, extents_of(inside, self.game)) + REGION.keep * inside
+        return Solution(self.objective.rank(scores + _TIE_BREAK * field), size)
 
 
 def _unit(gradient: Tensor, rates: Tensor) -> Tensor:

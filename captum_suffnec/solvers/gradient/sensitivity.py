@@ -1,20 +1,16 @@
 """Where a robust search begins: the places that the model is sensitive to."""
 
-import math
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.features import Grid
 from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.objective import Objective
-from captum_suffnec.references import Blur
 from captum_suffnec.solvers.base import Solution
 from captum_suffnec.solvers.gradient.relaxed import soft_outputs
 from captum_suffnec.solvers.gradient.settings import REGION
-
-_FALLOFF_SIGMA, _FALLOFF = 1 / 8, 0.02  # orders the features that have no slope by their distance
+from captum_suffnec.solvers.gradient.smoothing import density
 
 
 def first_guess(objective: Objective, path: FastPath) -> Solution:
@@ -23,13 +19,12 @@ def first_guess(objective: Objective, path: FastPath) -> Solution:
     A deep network's gradient changes sign from pixel to pixel, but its size marks the object.
     """
     energy = _energy(objective, path) * objective.allowed
-    grids = objective.game.features.grids
-    parts = [grid.view(energy).flatten(1) for grid in grids]
+    parts = [grid.view(energy).flatten(1) for grid in objective.game.features.grids]
     # As many features as would hold this energy if it were even: a few, for tiny evidence.
-    extents = [own.sum(1).square() / own.square().sum(1).clamp_min(1e-30) for own in parts]
-    most, size = objective.allowed.sum(1), REGION.first_extent * torch.stack(extents).sum(0)
+    extents = torch.stack([own.sum(1) ** 2 / own.square().sum(1).clamp_min(1e-30) for own in parts])
+    most, size = objective.allowed.sum(1), REGION.first_extent * extents.sum(0)
     size = size.where(size > 0, most).minimum(REGION.first_share * most).ceil().long()
-    return Solution(objective.rank(smoothed(energy, grids, extents)), size)
+    return Solution(objective.rank(density(energy, objective.game, extents)), size)
 
 
 def _energy(objective: Objective, path: FastPath) -> Tensor:
@@ -49,22 +44,3 @@ def _energy(objective: Objective, path: FastPath) -> Tensor:
             slopes = slopes.nan_to_num(0, 0, 0).abs()
             energy[where] = (slopes / slopes.mean(2, keepdim=True).clamp_min(1e-30)).mean(1)
     return energy
-
-
-def smoothed(values: Tensor, grids: list[Grid], extents: list[Tensor]) -> Tensor:
-    """Blur ``(E, F)`` values on the scale of a region of each grid's ``(E,)`` extents."""
-    parts = []
-    for grid, own in zip(grids, extents, strict=True):
-        pairs = zip(grid.view(values).split(1), own.tolist(), strict=True)
-        parts.append(torch.cat([_smoothed(row, grid, extent) for row, extent in pairs]).flatten(1))
-    return torch.cat(parts, 1)
-
-
-def _smoothed(energy: Tensor, grid: Grid, extent: float) -> Tensor:
-    if not grid.smooth_axes:
-        return energy
-    dims, root = tuple(axis + 1 for axis in grid.smooth_axes), 1 / len(grid.smooth_axes)
-    length = math.prod(energy.shape[dim] for dim in dims)
-    width = (extent * length / energy.numel()) ** root
-    near = Blur(max(0.1, REGION.smoothing * width)).baseline(energy, dims)
-    return near + _FALLOFF * Blur(_FALLOFF_SIGMA * length**root).baseline(energy, dims)

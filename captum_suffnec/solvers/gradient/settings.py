@@ -1,4 +1,4 @@
-"""The constants of both Gumbel relaxations, and how they change from step to step."""
+"""The constants of the gradient solver, and how they change from step to step."""
 
 from typing import NamedTuple
 
@@ -27,6 +27,8 @@ class RegionSettings(NamedTuple):
     # The first guess
     levels: tuple[float, ...] = (1.0, 0.8, 0.6, 0.4)  # of the input, where slopes are taken
     smoothing: float = 0.09  # sigma, per width of the region
+    falloff: float = 0.02  # the weight of a far wider blur
+    falloff_smoothing: float = 1 / 8  # its sigma, per width of the input
     first_extent: float = 2.0  # the first area, per extent of the slopes
     first_share: float = 0.5  # and its bound
     prior: float = 0.3  # the field that a feature gains as its rank falls by a factor of e
@@ -42,11 +44,15 @@ class RegionSettings(NamedTuple):
     keep: float = 0.3  # what being in the set adds to a feature's density, in the final ranking
     # The loss
     check_share: float = 0.3  # of the way, that a check should leave
-    far_weight: float = 3.0  # of overshooting the reference's goal
-    leeway: float = 8.0  # the overshoot that is free at first
+    # What a classifier's margin may lack on the reference, under a tolerance. It is the test that a
+    # moved outline passes most easily, so area spent on it is wasted.
+    allowance: float = 1.4
     zoom: float = 0.12
     shift: float = 0.04
     plain_from: float = 0.7  # from here on the reference has no view, and no leeway
+    # With a size, the steps themselves must end on the reference's goal.
+    far_weight: float = 3.0  # of overshooting it
+    leeway: float = 8.0  # the overshoot that is free at first
     # Adam
     rate: Ends = (1.4, 0.14)
     betas: tuple[float, float] = (0.6, 0.99)
@@ -54,24 +60,37 @@ class RegionSettings(NamedTuple):
     averaging: float = 0.6
     # The area
     area_step: Ends = (0.35, 0.1)  # log of the most that one step shrinks it
-    regrowth: float = 0.8
+    regrowth: float = 0.6
     memory: float = 0.5  # a new margin's weight in its running mean
-    slack: float = -0.3  # the worst margin at which the area rests
+    slack: float = -0.45  # the worst margin at which the area rests
     sized_slack: float = 1.5
     full_push: float = 1.5
     most_share: float = 0.98
     span: float = 0.4  # the share of the steps in which it reaches a size budget
-    # The hard set. One that only just passes the checks fails under the next fill, so the cut
-    # asks for more than half of the way; and a label outlasts half of its probability.
-    cut_shares: tuple[float, float] = (0.4, 0.25)  # kept, removed
-    repairs: int = 5
-    sets_to_cut: int = 5  # of those that max_evaluations leaves, and repairs may not take
-    repair_rate: float = 1.2
-    repair_growth: float = 1.05
-    # Rounding alone can send a descent to a set of three times the size, so a large one gets
-    # a second try, in other views.
-    large_shares: tuple[float, float] = (0.4, 0.25)  # if the kept side counts, and if not
-    second_phase: float = 0.47
+
+
+class OutlineSettings(NamedTuple):
+    """Moving the outline of a robust set. The field is minus the logarithm of a feature's rank."""
+
+    # A set that only just passes the checks fails under the next fill, so this asks for more than
+    # half of the way; and a label outlasts half of its probability.
+    check_limits: tuple[float, float] = (0.4, 0.25)  # kept, removed
+    passes: int = 34  # a side, after which a set that still fails is only grown
+    strict_passes: int = 14  # after which those limits ease to half of the way,
+    easing_passes: int = 14  # over this many
+    sets_to_cut: int = 5  # of those that max_evaluations leaves, and that this may not take
+    safe_margin: float = 0.5  # a test that passes by this much is left out of the next round
+    sharpness: float = 2.0  # how far the worst test leads the loss
+    step: float = 0.055  # of the field, for each log-odds that the worst test lacks
+    least_step: float = 0.43
+    most_step: float = 1.86
+    momentum: float = 0.5
+    band: float = 0.1  # how near the cut a feature's field must be, for it to move
+    rank_cap: float = 0.04  # leading ranks, as a share of the set, count alike
+    smoothing: float = 0.03  # sigma of a step, per width of the set
+    rounding: float = 0.013  # and of the field after it, which takes away specks
+    # Faster growth adds features that no gradient asked for, and undoes the steps.
+    growth: tuple[float, float] = (0.012, 0.025)  # a round, if the kept side counts and if not
 
 
 class AreaSettings(NamedTuple):
@@ -98,7 +117,8 @@ class AreaSettings(NamedTuple):
     let_down: float = 1.5  # and this many times its soft mask's area
 
 
-GRIDS, REGION, AREA = GridSettings(), RegionSettings(), AreaSettings()
+GRIDS, REGION = GridSettings(), RegionSettings()
+OUTLINE, AREA = OutlineSettings(), AreaSettings()
 
 
 class Pace(NamedTuple):
