@@ -13,6 +13,7 @@ from captum_suffnec.solvers.cascade import Cascade
 from captum_suffnec.solvers.discrete.beam import Beam
 from captum_suffnec.solvers.discrete.exhaustive import Exhaustive
 from captum_suffnec.solvers.discrete.halving import Halving
+from captum_suffnec.solvers.discrete.halving_first import HalvingFirst
 from captum_suffnec.solvers.discrete.subsets import count_subsets
 from captum_suffnec.solvers.discrete.swap import MOST_FEATURES, Swap
 from captum_suffnec.solvers.gradient.gumbel import Gumbel
@@ -31,7 +32,7 @@ _ACTIVATIONS, _ROWS = 2**30, 2**16
 # A set that costs more activations than this is worth a guide's time.
 _DEAR_SET = 2**19
 _ALWAYS_DISCRETE = 32  # features; below this a relaxation saves too little to be worth its misses
-_LONG_IDS = 64  # with no gradient, a beam is worth its passes up to here
+_MANY = 64  # features; with no gradient and dear sets, a beam is worth its passes up to here
 _CHEAP_BEAM = Beam(width=8, guided=False)
 # A race spends its rows on draws, so beyond a few features its beam is narrower.
 _NARROW_BEAM, _FEW = Beam(width=3, guided=False), 16
@@ -113,11 +114,15 @@ def _by_cost(objective: Objective, n: int, most: int) -> Solver | None:
 def _by_gradients(objective: Objective, n: int, found: Gradients) -> Solver | None:
     """Return a discrete solver, or None where a soft mask serves better."""
     game, beam = objective.game, _beam(objective, n)
-    if _on_tokens(game) and (found.informative or (_set_cost(game) > _DEAR_SET and n > _LONG_IDS)):
-        return Swap()
+    dear = _set_cost(game) > _DEAR_SET and n > _MANY
+    if _on_tokens(game) and (found.informative or dear):
+        return Swap() if found.informative else HalvingFirst(Swap())
     # A derived game has slopes of its own, where the model's are flat.
     derived = found.flat and game.plain is not game and n > beam.max_features
-    return None if found.informative or derived else beam
+    if found.informative or derived:
+        return None
+    sparse = game.plain is game and not game.features.smooth and n <= beam.max_features
+    return HalvingFirst(beam) if dear and sparse else beam
 
 
 def _in_cascade(objective: Objective, first: Solver) -> Solver:

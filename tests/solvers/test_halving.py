@@ -128,3 +128,38 @@ def test_sets_pass_have_no_spare_feature_and_do_not_depend_on_the_batch(alpha):
         fewer = [mask & (torch.arange(20) != feature) for feature in chosen(result, i)]
         assert gap(row, mask) <= result.tolerance[i] < min(gap(row, one) for one in fewer)
         assert chosen(method.explain(row[None], rtol=0.3, solver="halving")) == chosen(result, i)
+
+
+@pytest.mark.parametrize("cap", [20, 30, 45])
+def test_a_cap_leaves_a_set_that_passes(cap):
+    planted = places(512, 3)
+    result = SufficientMask(all_of(planted)).explain(
+        torch.ones(1, 512), solver="halving", max_evaluations=cap
+    )
+    assert result.n_evaluations <= cap and set(planted) <= chosen(result) and result.size < 256
+
+
+class Dear(torch.nn.Module):
+    """It gives no gradient, and its rows seem to cost a million activations."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.layer = function, torch.nn.Identity()
+
+    def forward(self, x):
+        self.layer(x[:, :1].expand(-1, 2**20))
+        return self.function(x.detach())
+
+
+@pytest.mark.parametrize("options", [{}, {"size": 3}, {"goal": "decision", "boundary": 0.5}])
+def test_auto_halves_many_features_of_a_dear_model(options):
+    planted = places(512, 3)
+    result = SufficientMask(Dear(all_of(planted))).explain(torch.ones(1, 512), **options)
+    assert result.solver == ["halving"] and chosen(result) == set(planted)
+    assert result.n_evaluations < 128
+
+
+def test_auto_goes_on_where_the_evidence_is_spread_out():
+    weights = 1 / torch.tensor(places(96, 96)).add(1.0)
+    result = SufficientMask(Dear(lambda x: x @ weights)).explain(torch.ones(1, 96), rtol=0.3)
+    assert result.size == (weights.sort()[0].cumsum(0) > result.tolerance).sum()
