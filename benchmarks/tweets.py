@@ -1,7 +1,8 @@
-"""DistilBERT on tweets: beam search against the optimum, and Tables 2 and 3 of Bharti et al."""
+"""DistilBERT on tweets: searches against the optimum and peers, and two tables of Bharti et al."""
 
 import argparse
 import itertools
+import math
 import random
 import time
 from collections import defaultdict
@@ -9,12 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from captum.attr import GradientShap, LayerIntegratedGradients
+from captum.attr import GradientShap, LayerIntegratedGradients, Lime
 from common import load_tweets, print_table, timed
 
-from captum_suffnec import UnifiedMask, metrics
+from captum_suffnec import NecessaryMask, UnifiedMask, metrics, text
 
 ALPHAS = {"sufficient": 1.0, "necessary": 0.0, "unified": 0.5}
+LIME_SAMPLES = 200
+MOST_PROVED = 4  # words; no exhaustive search goes further
 SHARES = (0.35, 0.3, 0.25, 0.2)
 
 
@@ -92,6 +95,79 @@ def beam_against_optimum(tweets):
     print_table(f"{len(values)} tweets of 15 or 16 tokens, size=4", rows)
 
 
+def flip_sizes(tweet, tokenizer, sentence):
+    """The words to mask until the label changes; infinity where a method finds none."""
+    encoded = tokenizer(sentence)
+    words = torch.tensor([[0 if word is None else word for word in encoded.word_ids()]])
+    fixed, n = tweet.options["fixed"], int(words.max()) + 1
+
+    def logits(kept):
+        return tweet.cached_logits(tweet.ids.where(kept.bool()[:, words[0]] | fixed, tweet.blank))
+
+    def cut(scores):
+        ranks = scores.flatten().argsort(descending=True).argsort()
+        flips = (k for k in range(1, n + 1) if logits(ranks[None] >= k).argmax() != tweet.target)
+        return next(flips, math.inf)
+
+    def probabilities(ids):
+        return tweet.model(ids).logits.softmax(1)
+
+    method = LayerIntegratedGradients(probabilities, tweet.model.get_input_embeddings())
+    ig = method.attribute(tweet.ids, tweet.blank, tweet.target).sum(2).detach() * ~fixed
+    with torch.no_grad():
+        lime = Lime(lambda kept: logits(kept).softmax(1)).attribute(
+            torch.ones(1, n), target=tweet.target, n_samples=LIME_SAMPLES, perturbations_per_eval=50
+        )
+        sizes = {"LayerIntegratedGradients": cut(torch.zeros(n).index_add(0, words[0], ig[0]))}
+        sizes["LIME"] = cut(lime)
+    ours = text.explain(tweet.model, tokenizer, sentence, alpha=0, goal="decision")
+    sizes["text.explain"] = math.inf if ours.status == ["unmet"] else int(ours.size)
+    least = min(sizes.values())
+    for size in range(1, min(least - 1, MOST_PROVED - (least == math.inf)) + 1):
+        options = {"goal": "decision", "size": size, "solver": "exhaustive"}
+        best = NecessaryMask(logits).explain(torch.ones(1, n), **options)
+        if best.removed_decision != tweet.target:
+            least = size
+            break
+    return sizes | {"optimum": least, "words": n, "passes": int(ours.n_evaluations)}
+
+
+def flips(model, tokenizer, encoded):
+    records = []
+    for ids in encoded:
+        sentence = tokenizer.decode(ids[0], skip_special_tokens=True)
+        tweet = Tweet(model, tokenizer, tokenizer(sentence, return_tensors="pt").input_ids)
+        records.append(flip_sizes(tweet, tokenizer, sentence))
+        print(records[-1], flush=True)
+    sizes = {name: np.array([one[name] for one in records]) for name in records[0]}
+    words, passes, possible = sizes.pop("words"), sizes.pop("passes"), sizes["optimum"] < math.inf
+    everywhere = np.isfinite(list(sizes.values())).all(0)
+    rows = [
+        {
+            "method": name,
+            "flips": int(np.isfinite(own).sum()),
+            "median": np.median(own[possible]),
+            f"mean of the {everywhere.sum()} that all flip": own[everywhere].mean(),
+            "at the optimum": int((own == sizes["optimum"])[possible].sum()),
+        }
+        for name, own in sizes.items()
+    ]
+    title = f"{len(records)} tweets; median {np.median(words)} words, {np.median(passes)} passes"
+    print_table(title, rows)
+
+
+def goals(model, tokenizer, encoded):
+    """What each goal gives a user who changes nothing else."""
+    sentences, rows = [tokenizer.decode(ids[0], skip_special_tokens=True) for ids in encoded], []
+    for alpha, goal in itertools.product((1, 0.5), ("match", "decision")):
+        result = text.explain(model, tokenizer, sentences, alpha=alpha, goal=goal)
+        found = result.size > 0
+        share = f"{result.fraction[found].median():.0%}"
+        rows.append({"alpha": alpha, "goal": goal, "sets": int(found.sum()), "median size": share})
+        print(rows[-1], flush=True)
+    print_table(f"{len(sentences)} tweets", rows)
+
+
 def jaccard(a, b):
     return float((a & b).sum() / (a | b).sum()) if (a | b).any() else 1.0
 
@@ -124,10 +200,11 @@ def agreement(tweets, minutes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["beam", "agreement"])
+    parser.add_argument("part", choices=["beam", "agreement", "flips", "goals"])
     parser.add_argument("tweets", type=Path, help="label<TAB>text lines, after a header")
     parser.add_argument("--minutes", type=float, default=20, help="for the agreement tables")
-    parser.add_argument("--most-tokens", type=int, default=14, help="for the agreement tables")
+    parser.add_argument("--most-tokens", type=int, default=14, help="for all parts but beam")
+    parser.add_argument("--count", type=int, default=20, help="for flips and goals")
     arguments = parser.parse_args()
     model, tokenizer, encoded = load_tweets(arguments.tweets)
     random.Random(0).shuffle(encoded)
@@ -139,8 +216,11 @@ def main():
 
     if arguments.part == "beam":
         beam_against_optimum(of_length((15, 16)))
-    else:
+    elif arguments.part == "agreement":
         agreement(of_length(range(arguments.most_tokens + 1)), arguments.minutes)
+    else:
+        short = [ids for ids in encoded if ids.shape[1] - 2 <= arguments.most_tokens]
+        (flips if arguments.part == "flips" else goals)(model, tokenizer, short[: arguments.count])
 
 
 if __name__ == "__main__":

@@ -89,7 +89,7 @@ def build(name, **options):
 
 
 @torch.no_grad()
-def assert_plain(result, model, tokenizer, texts, activate=lambda logits: logits.softmax(0)):
+def assert_plain(result, model, tokenizer, texts, activate=lambda x: x.softmax(0), deleted=False):
     for i, one in enumerate(texts):
         ids = tokenizer(one, return_tensors="pt", verbose=False).input_ids[0]
         mask, fixed = result.mask[i, : len(ids)], ids < 3
@@ -102,6 +102,10 @@ def assert_plain(result, model, tokenizer, texts, activate=lambda logits: logits
             ("baseline_prediction", fixed),
         ):
             rows = ids.where(kept | fixed, tokenizer.mask_token_id)[None]
+            if deleted and (kept | fixed).any():
+                rows = ids[kept | fixed][None]
+            elif deleted:
+                rows = rows[:, :1]
             logits = model(rows, attention_mask=torch.ones_like(rows)).logits[0]
             want = activate(logits)[result.target[i]].item()
             assert getattr(result, field)[i].item() == pytest.approx(want, abs=1e-4)
@@ -125,6 +129,21 @@ def test_every_prediction_is_a_plain_pass_on_the_masked_ids(name, texts, options
     assert_plain(result, model, tokenizer, texts, torch.clone)
     words = {*LONG.split(), *LONG.replace(".", " .").replace(",", " ,").split()}
     assert {word for own in result.selected_names for word in own} <= words
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((name, {"size": 2}) for name in ("convbert", "gpt2", "t5")),
+        ("bert", {"size": 2, "solver": solvers.Swap(rounds=1)}),
+        ("llama", {"unit": "sentence"}),
+    ],
+)
+def test_under_deletion_every_prediction_is_a_plain_pass_on_the_rest(name, options):
+    (model, tokenizer), texts = build(name), [f"{SHORT} {OTHER}", SHORT]
+    result = text.explain(model, tokenizer, texts, removal="delete", activation=None, **options)
+    assert result.mask.any()
+    assert_plain(result, model, tokenizer, texts, torch.clone, deleted=True)
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)

@@ -77,6 +77,39 @@ def test_long_texts_get_gradients_and_empty_ones_are_trivial(tokenizer):
     assert result.status[1] == "trivial"
 
 
+@pytest.mark.parametrize("removal", ["mask", "delete"])
+def test_sentences_as_features(tokenizer, removal):
+    texts = [
+        "The film is. The film is not bad!  The film.",
+        ("The film. Not the film.", "Bad. The"),
+    ]
+    options = {"unit": "sentence", "removal": removal, "alpha": 1}
+    result = text.explain(Planted(), tokenizer, texts, **options)
+    assert [one.to_plain() for one in result.highlights] == [
+        "The film is. [The film is not bad!]  The film.",
+        "The film. [Not the film.] | [Bad.] The",
+    ]
+    assert result.fraction.tolist() == pytest.approx([1 / 3, 2 / 4])
+
+
+def test_a_mask_token_in_the_text_is_a_word_like_any_other_to_delete(tokenizer):
+    class Counting(Planted):
+        def forward(self, input_ids, **_):
+            masks = (input_ids == 4).sum(1).float()
+            return torch.stack([0 * masks, 3 * masks], 1)
+
+    result = text.explain(Counting(), tokenizer, "the [MASK] film", removal="delete")
+    assert result.selected_names == [["[MASK]"]]
+
+
+def test_a_decision_takes_one_rival_for_each_text(tokenizer):
+    texts = ["not bad", "the film is not bad"]
+    options = {"alpha": 0, "goal": "decision", "rival": ["negative", 0]}
+    result = text.explain(Planted(), tokenizer, texts, **options)
+    assert result.size.tolist() == [1, 1] and result.goal == "decision"
+    assert result.decision.tolist() == [1, 1] and result.removed_decision.tolist() == [0, 0]
+
+
 def test_markup_and_control_characters_stay_text(tokenizer):
     result = text.explain(Planted(), tokenizer, "<script> not bad \x1b[2J")
     assert "<script>" not in result._repr_html_() and "&lt;script&gt;" in result._repr_html_()
@@ -115,8 +148,11 @@ def test_hugging_face_gaps_hold_on_each_unpadded_text(tokenizer, config, solver)
         ("bad " * 200, {}, "202 tokens"),
         ("bad", {"fill_token": "nope"}, "fill_token must"),
         ("bad", {"baselines": 4}, "use fill_token"),
-        ("bad", {"unit": "sentence"}, "unit must"),
-        ("bad", {"target": "neutral"}, "target must"),
+        ("bad", {"unit": "letter"}, "unit must"),
+        ("bad", {"removal": "drop"}, "removal must"),
+        ("bad", {"removal": "delete", "fill_token": "the"}, "no fill_token"),
+        (TEXTS, {"goal": "decision", "rival": "negative"}, r"decision for texts\[1\]"),
+        ("bad", {"target": "neutral"}, "names no class"),
         ("bad", {"fill_token": "not bad"}, "fill_token must"),
     ],
 )

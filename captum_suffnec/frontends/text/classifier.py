@@ -12,28 +12,48 @@ from captum_suffnec.core.model.extras import Each
 from captum_suffnec.core.model.readout import Activation
 from captum_suffnec.frontends.text.encoding import Batch, text_config
 
+DELETED = -1  # the id of a token that is left out
 _TOKENS_PER_PASS = 4096
 
 
 class Classifier(nn.Module):
     """Its layer ``gate`` gives 1 for a kept token and 0 for a removed one.
 
-    The model always gets masked ids, wherever it reads them, so a hard set's prediction is that of
-    a plain pass. Only the gradient goes through the embeddings.
+    The model always gets plain ids, with the removed ones masked or deleted, so a hard set's
+    prediction is that of a plain pass. A gradient only guides a search. It goes through the
+    embeddings of the masked text, also where tokens are deleted.
+
+    Attributes:
+        removed_id: Marks a removed token in the inputs.
     """
 
-    def __init__(self, model: nn.Module, fill_id: int) -> None:
+    def __init__(self, model: nn.Module, fill_id: int, deletes: bool) -> None:
         super().__init__()
         self.model, self.fill_id, self.gate = model, fill_id, nn.Identity()
+        self.removed_id = DELETED if deletes else fill_id
         self.training = self.gate.training = model.training
 
     def forward(self, ids: Tensor, extra: dict[str, Tensor]) -> Any:
-        gate = self.gate((ids != self.fill_id).float().unsqueeze(2))
+        gate = self.gate((ids != self.removed_id).float().unsqueeze(2))
         kept = gate > 0.5
         masked, share = ids.where(kept.squeeze(2), self.fill_id), gate - kept.float()
         blending = self._blending(ids, masked, share) if gate.requires_grad else nullcontext()
         with blending, _taking_batches(self.model):
+            if self.removed_id == DELETED and not gate.requires_grad:
+                return self._shortened({"input_ids": masked, **extra}, kept.squeeze(2))
             return self.model(input_ids=masked, **extra)
+
+    def _shortened(self, inputs: dict[str, Tensor], kept: Tensor) -> Tensor:
+        """The logits of the kept tokens alone. Rows of one length share a pass, with no padding."""
+        kept[:, 0] |= ~kept.any(1)  # no model takes a text without tokens: one fill stands in
+        lengths, order, parts = kept.sum(1), [], []
+        for length in lengths.unique().tolist():
+            rows = (lengths == length).nonzero()[:, 0]
+            own = {name: one[rows][kept[rows]].view(-1, length) for name, one in inputs.items()}
+            output = self.model(**own)
+            order.append(rows)
+            parts.append(getattr(output, "logits", output))
+        return torch.cat(parts)[torch.cat(order).argsort()]
 
     def _blending(
         self, ids: Tensor, masked: Tensor, share: Tensor
@@ -64,7 +84,8 @@ class Classifier(nn.Module):
         if logits.dim() != 2:
             raise ValueError(
                 f"model must give (texts, classes) logits, got {tuple(logits.shape)}. For other "
-                "heads, use UnifiedMask with a function that picks the output."
+                "heads, use UnifiedMask with a function that picks the output, and for a language "
+                "model, text.explain_answer."
             )
         return logits.argmax(1)
 

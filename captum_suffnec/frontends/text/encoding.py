@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from captum_suffnec.frontends.text.units import Span, units
+from captum_suffnec.frontends.text.units import Span, in_sentences, sentences, units
 
 _BETWEEN = " | "  # the two texts of a pair, where they are shown as one
 
@@ -30,7 +30,7 @@ class Batch:
     positions by a convolution, a transform or pooling.
     """
 
-    def __init__(self, texts: list[Text], fill_id: int, device: torch.device) -> None:
+    def __init__(self, texts: list[Text], removed_id: int, device: torch.device) -> None:
         self.texts, self.numbers = texts, [text.number for text in texts]
         self.extra = {
             name: torch.tensor([text.encoded[name] for text in texts], device=device)
@@ -39,10 +39,10 @@ class Batch:
         self.ids = self.extra.pop("input_ids")
         groups = torch.tensor([text.groups for text in texts], device=device)
         self.groups, self.fixed = groups.clamp_min(0), groups < 0
-        self.emptied: Tensor = self.ids.where(self.fixed, fill_id)
+        self.emptied: Tensor = self.ids.where(self.fixed, removed_id)
 
 
-def batches(model: Any, tokenizer: Any, texts: Any, unit: str, fill_id: int) -> list[Batch]:
+def batches(model: Any, tokenizer: Any, texts: Any, unit: str, removed_id: int) -> list[Batch]:
     """Encode the texts, and put together those that the model can take together."""
     alike = defaultdict(list)
     for text in _encode(model, tokenizer, _read_texts(texts), unit):
@@ -50,7 +50,7 @@ def batches(model: Any, tokenizer: Any, texts: Any, unit: str, fill_id: int) -> 
         # An encoder-decoder reads its answer at the end tokens, and wants as many in each row.
         alike[len(ids), ids.count(tokenizer.eos_token_id)].append(text)
     device = next(model.parameters()).device
-    return [Batch(own, fill_id, device) for own in alike.values()]
+    return [Batch(own, removed_id, device) for own in alike.values()]
 
 
 def _read_texts(texts: Any) -> list[tuple[str, ...]]:
@@ -69,8 +69,8 @@ def _read_texts(texts: Any) -> list[tuple[str, ...]]:
 
 
 def _encode(model: Any, tokenizer: Any, texts: list[tuple[str, ...]], unit: str) -> list[Text]:
-    if unit not in ("word", "token"):
-        raise ValueError(f"unit must be 'word' or 'token', got {unit!r}.")
+    if unit not in ("sentence", "word", "token"):
+        raise ValueError(f"unit must be 'sentence', 'word' or 'token', got {unit!r}.")
     if not getattr(tokenizer, "is_fast", False):
         raise ValueError("tokenizer must be a fast one: load it with AutoTokenizer.")
     given = [parts if len(parts) == 2 else parts[0] for parts in texts]
@@ -89,14 +89,22 @@ def _encode(model: Any, tokenizer: Any, texts: list[tuple[str, ...]], unit: str)
         ]
         shown = _BETWEEN.join(parts)
         spans, groups = units(shown, words, places, by_word=unit == "word")
+        if unit == "sentence":
+            spans, groups = in_sentences(_sentences(parts), spans, groups)
         if not groups:  # no model takes a text without tokens
             own = {name: [0] for name in own} | {"input_ids": [padding_id(model, tokenizer) or 0]}
         found.append(Text(row, shown, own, spans, groups or [-1]))
     return found
 
 
+def _sentences(parts: tuple[str, ...]) -> list[Span]:
+    starts = (0, len(parts[0]) + len(_BETWEEN))
+    pairs = zip(starts, parts, strict=False)
+    return [(at + start, at + stop) for at, part in pairs for start, stop in sentences(part)]
+
+
 def _check_lengths(model: Any, rows: list[list[int]]) -> None:
-    limit = _most_tokens(model)
+    limit = most_tokens(model)
     for index, row in enumerate(rows):
         if 0 < limit < len(row):
             raise ValueError(
@@ -105,7 +113,7 @@ def _check_lengths(model: Any, rows: list[list[int]]) -> None:
             )
 
 
-def _most_tokens(model: Any) -> int:
+def most_tokens(model: Any) -> int:
     """The model's positions, or 0 or less if they have no end."""
     # RoBERTa and its kin number their positions from after the padding id.
     skipped = [

@@ -19,7 +19,7 @@ class TextExplanation(Explanation):
     """An :class:`Explanation` whose ``mask`` and ``attributions`` are ``(texts, tokens)``.
 
     Attributes:
-        input_ids: The padded token ids.
+        input_ids: The padded token ids. ``baselines`` has -1 where one would be deleted.
         target: The class explained for each text.
         labels: Those classes' names.
         texts: The strings.

@@ -1,15 +1,16 @@
 """``explain``: from strings to their sets of words."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, Literal
 
-import torch
 from torch import Tensor
 from typing_extensions import Unpack
 
 from captum_suffnec import progress
 from captum_suffnec.attr import UnifiedMask
 from captum_suffnec.core.model.finite import numbered
+from captum_suffnec.core.model.labels import read_classes
 from captum_suffnec.core.model.probabilities import ProbabilitiesError
 from captum_suffnec.core.model.readout import Activation
 from captum_suffnec.frontends.text.classifier import (
@@ -22,6 +23,7 @@ from captum_suffnec.frontends.text.encoding import Batch, batches, padding_id, r
 from captum_suffnec.frontends.text.result import TextExplanation, annotated, joined
 from captum_suffnec.interface.keywords import (
     BudgetKeywords,
+    GoalKeywords,
     RunKeywords,
     SizeKeywords,
     ToleranceKeywords,
@@ -30,12 +32,14 @@ from captum_suffnec.interface.signatures import public
 from captum_suffnec.solvers import Solver
 
 _SET_HERE = {
-    name: TypeError(f"text.explain sets {name} itself: use fill_token and unit.")
+    name: TypeError(f"text.explain sets {name} itself: use fill_token, removal and unit.")
     for name in ("baselines", "reference", "fixed", "feature_mask")
 }
 
 
-class TextKeywords(SizeKeywords, ToleranceKeywords, RunKeywords, BudgetKeywords, total=False):
+class TextKeywords(
+    GoalKeywords, SizeKeywords, ToleranceKeywords, RunKeywords, BudgetKeywords, total=False
+):
     """The keywords that ``explain`` hands on to ``UnifiedMask.explain``."""
 
 
@@ -46,7 +50,8 @@ def explain(
     texts: str | Sequence[str | tuple[str, str]],
     *,
     alpha: float = 0.5,
-    unit: Literal["word", "token"] = "word",
+    unit: Literal["sentence", "word", "token"] = "word",
+    removal: Literal["mask", "delete"] = "mask",
     target: Any = None,
     fill_token: str | None = None,
     activation: Activation = "auto",
@@ -56,14 +61,15 @@ def explain(
 ) -> TextExplanation:
     """Find the words of each text that a sequence classifier needs.
 
-    Every prediction is that of a plain pass over one text's masked ids, with no padding.
+    Every prediction is that of a plain pass over what is left of one text, with no padding.
     Special tokens stay fixed. In a long text, gradients on the embeddings guide the search.
 
     Args:
         model: A Hugging Face model whose ``logits`` have one row per text.
         tokenizer: Its tokenizer; a fast one, which knows character offsets.
         texts: One string, or a list of strings or of pairs, such as ``(query, passage)``.
-        unit: Whether a feature is a whole word or one token.
+        unit: Whether a feature is a sentence, a whole word or one token.
+        removal: Whether a removed token becomes the fill token, or is left out.
         target: A class index or name, or one per text. Default: the predicted class.
         fill_token: What replaces a removed token. Default: the mask token, or else the
             unknown token, or else a space.
@@ -81,16 +87,26 @@ def explain(
     Example:
         >>> print(text.explain(model, tokenizer, ["A dull, lifeless film."], alpha=1))
     """
-    classifier = Classifier(model, read_fill_token(model, tokenizer, fill_token))
-    parts = batches(model, tokenizer, texts, unit, classifier.fill_id)
+    if removal not in ("mask", "delete") or (removal == "delete" and fill_token is not None):
+        raise ValueError(
+            f"removal must be 'mask', or 'delete' with no fill_token, got {removal!r}."
+        )
+    fill_id, labels = read_fill_token(model, tokenizer, fill_token), label_names(model)
+    classifier = Classifier(model, fill_id, deletes=removal == "delete")
+    parts = batches(model, tokenizer, texts, unit, classifier.removed_id)
     numbers = [number for batch in parts for number in batch.numbers]
-    given = None if target is None else _read_targets(target, label_names(model), len(numbers))
+    given = None if target is None else read_classes(target, labels, len(numbers), "target")
+    rival = options.pop("rival", None)
+    rivals = None if rival is None else read_classes(rival, labels, len(numbers), "rival")
+
+    @cache
+    def predicted(batch: Batch) -> Tensor:
+        return classifier.predicted_classes(batch, options.get("internal_batch_size"))
 
     def search(batch: Batch, activation: Activation) -> TextExplanation:
-        if given is None:
-            classes = classifier.predicted_classes(batch, options.get("internal_batch_size"))
-        else:
-            classes = given[batch.numbers].to(batch.ids.device)
+        classes = predicted(batch) if given is None else given[batch.numbers].to(batch.ids.device)
+        if rivals is not None:
+            options["rival"] = rivals[batch.numbers]
         method = UnifiedMask(classifier, alpha=alpha, activation=activation, layer=classifier.gate)
         with numbered(batch.numbers):
             result = method.explain(
@@ -104,12 +120,15 @@ def explain(
                 start=None if start is None else start[batch.numbers, : batch.ids.shape[1]],
                 **options,
             )
-        return annotated(result, batch, classes, label_names(model))
+        return annotated(result, batch, classes, labels)
 
     def search_all(activation: Activation) -> TextExplanation:
         results = [search(batch, activation) for batch in progress.through(parts)]
         return joined(results, numbers, padding_id(model, tokenizer) or 0)
 
+    if rivals is not None and head_activation(model) == "softmax":
+        for batch in parts:
+            _check_rivals(batch, predicted(batch), rivals)
     if activation != "auto":
         return search_all(activation)
     try:
@@ -118,12 +137,10 @@ def explain(
         return search_all(None)
 
 
-def _read_targets(target: Any, labels: dict[int, str], n: int) -> Tensor:
-    by_name = {name: index for index, name in labels.items()}
-    entries = target.tolist() if hasattr(target, "tolist") else target
-    entries = entries if isinstance(entries, list | tuple) else [entries]
-    if any(isinstance(entry, str) and entry not in by_name for entry in entries):
-        raise ValueError(f"target must be a class index or one of {list(by_name)}, got {target!r}.")
-    if len(entries) not in (1, n):
-        raise ValueError(f"target has {len(entries)} entries for {n} texts.")
-    return torch.tensor([by_name.get(entry, entry) for entry in entries]).expand(n)
+def _check_rivals(batch: Batch, predicted: Tensor, rivals: Tensor) -> None:
+    for number, own in zip(batch.numbers, predicted.tolist(), strict=True):
+        if own == rivals[number]:
+            raise ValueError(
+                f"rival is already the model's decision for texts[{number}]. Leave that text out, "
+                "or give one rival for each text."
+            )

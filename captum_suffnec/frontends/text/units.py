@@ -1,8 +1,12 @@
-"""Grouping a text's tokens into words."""
+"""Grouping a text's tokens into words, and splitting it into sentences."""
 
+import re
 import unicodedata
+from bisect import bisect
+from itertools import pairwise
 
 Span = tuple[int, int]
+_LINE = re.compile(r"\n[ \t]*(\S)")
 _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 
 
@@ -24,6 +28,33 @@ def units(
         spans.append((start, stop))
         groups.append(len(spans) - 1)
     return spans, groups
+
+
+def sentences(text: str) -> list[Span]:
+    """Each sentence's characters. Nothing but white space lies between them."""
+    try:
+        from sentencex import get_sentence_boundaries
+    except ImportError as error:
+        raise ImportError(
+            "Splitting a text into sentences needs sentencex: pip install 'captum_suffnec[text]'."
+        ) from error
+    # A line of a list or a table has no full stop. One that goes on in lower case is only wrapped.
+    lines = (found.start(1) for found in _LINE.finditer(text) if not found[1].islower())
+    others = (one["start_index"] for one in get_sentence_boundaries("en", text))
+    starts = sorted({0, *lines, *others})
+    spans = [_stripped(text, *span) for span in pairwise([*starts, len(text)])]
+    return [(start, stop) for start, stop in spans if start < stop]
+
+
+def in_sentences(
+    found: list[Span], spans: list[Span], groups: list[int]
+) -> tuple[list[Span], list[int]]:
+    """Restate the tokens' own spans and groups on these sentences."""
+    if not found:
+        return spans, groups
+    stops = [stop for _, stop in found[:-1]]
+    # A token that is only white space goes with the sentence after it.
+    return found, [group if group < 0 else bisect(stops, spans[group][0]) for group in groups]
 
 
 def _stripped(text: str, start: int, stop: int) -> Span:
