@@ -69,14 +69,24 @@ class HighlightedText:
 
 def html_table(rows: Sequence[Mapping[str, "str | HighlightedText"]]) -> str:
     """Lay out rows that have equal keys under those keys. Strings stay text."""
+    lines = ["".join(_cell(key, "th") for key in rows[0])]
+    lines += ["".join(_cell(value, "td") for value in row.values()) for row in rows]
+    return _table(lines)
 
-    def cell(value: str | HighlightedText, tag: str) -> str:
-        shown = value if isinstance(value, HighlightedText) else HighlightedText(value, ())
-        return f"<{tag}>{shown.to_html()}</{tag}>"
 
-    lines = ["".join(cell(key, "th") for key in rows[0])]
-    lines += ["".join(cell(value, "td") for value in row.values()) for row in rows]
+def html_list(entries: Mapping[str, "str | HighlightedText"]) -> str:
+    """Lay out each value beside its key. Strings stay text."""
+    left = ' style="text-align: left; vertical-align: top"'
+    return _table([_cell(key, "th", left) + _cell(one, "td", left) for key, one in entries.items()])
+
+
+def _table(lines: Sequence[str]) -> str:
     return "<table><tr>" + "</tr><tr>".join(lines) + "</tr></table>"
+
+
+def _cell(value: "str | HighlightedText", tag: str, attributes: str = "") -> str:
+    shown = value if isinstance(value, HighlightedText) else HighlightedText(value, ())
+    return f"<{tag}{attributes}>{shown.to_html()}</{tag}>"
 
 
 def _printable(text: str) -> str:

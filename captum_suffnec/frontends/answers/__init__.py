@@ -1,0 +1,1 @@
+"""From a language model, a question and a context to the sources that its answer rests on."""
