@@ -50,18 +50,17 @@ class RegionMask(Relaxation):
         self._bound = objective.max_size.unsqueeze(1).float()
         self._first_bound = self._area.maximum(self._bound)
         self._wide = torch.full_like(self._area, REGION.outline_softness)
-        self._share = self.goal.as_shares(objective.tolerance.unsqueeze(1))
-        self._slack, self._far_weight = REGION.slack, 0.0
+        self._share = self.goal.as_shares(objective.tolerance.unsqueeze(1)).clone()
+        sides = list(self.goal.sides)
+        self._slack, self._far_weight = self._area.new_tensor(REGION.slack)[sides], 0.0
         # An output that does not saturate needs all of its evidence, which no outline can fetch.
         saturates = self.goal.in_log_odds or not self.goal.is_relative
-        self._allowance = REGION.allowance * saturates
+        self._allowance = self._area.new_tensor(REGION.allowance)[sides] * saturates
         if not objective.minimises_size:  # area to spare would only go into drawing with the mask
-            self._share, self._area = 0 * self._share + DEFAULT_RTOL, self._first_bound.clone()
-            self._slack, self._allowance, self._far_weight = (
-                REGION.sized_slack,
-                0,
-                REGION.far_weight,
-            )
+            self._share.fill_(DEFAULT_RTOL)
+            self._slack.fill_(REGION.sized_slack)
+            self._allowance.zero_()
+            self._area, self._far_weight = self._first_bound.clone(), REGION.far_weight
         self._limits = self._area.new_full((1, 1), REGION.check_share)
         self._margins = self.parameters.new_zeros(*self._passes.fair.shape, len(self.goal.sides))
 
@@ -106,7 +105,7 @@ class RegionMask(Relaxation):
         self._average.lerp_(self.parameters, now.averaging)
         self._margins.lerp_(near.to(self._margins), now.memory)
         flat = ~gradient.any(1, keepdim=True)
-        self._resize(self._margins.flatten(1).amin(1, keepdim=True), flat, now)
+        self._resize(flat, now)
 
     def _move(self, gradient: Tensor, rate: Tensor) -> None:
         rates = self._pyramid.rates_by_cells(self._area)
@@ -124,8 +123,12 @@ class RegionMask(Relaxation):
             length = torch.stack([outline(grid, mask) for grid in self.game.features.grids])
             return torch.autograd.grad(length.sum(), parameters)[0]
 
-    def _resize(self, margin: Tensor, flat: Tensor, now: RegionSchedule) -> None:
-        push = ((margin - self._slack) / REGION.full_push).clamp(-1, 1)
+    def _resize(self, flat: Tensor, now: RegionSchedule) -> None:
+        margin, spare = (
+            one.flatten(1).amin(1, keepdim=True)
+            for one in (self._margins, self._margins - self._slack)
+        )
+        push = (spare / REGION.full_push).clamp(-1, 1)
         area = self._area * (-now.area_step * push.where(push > 0, push * now.regrowth)).exp()
         area = area.minimum(self._first_bound * (self._bound / self._first_bound) ** now.shrinkage)
         # A model with a threshold may give no gradient until nearly all its evidence is there.

@@ -40,6 +40,7 @@ def _energy(objective: Objective, path: FastPath) -> Tensor:
             keep = levels.repeat(len(own.examples), 1, energy.shape[1]).requires_grad_()
             with path.searching():
                 outputs = soft_outputs(own, keep, game.everyone[:1], path)
+                outputs = outputs if own.is_relative else own.values(outputs)  # a margin
                 (slopes,) = torch.autograd.grad(outputs.sum(), keep)
             slopes = slopes.nan_to_num(0, 0, 0).abs()
             energy[where] = (slopes / slopes.mean(2, keepdim=True).clamp_min(1e-30)).mean(1)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 Ends = tuple[float, float]  # at the first step and at the last
+BySide = tuple[float, float]  # with the set kept, and with it removed
 
 
 class GridSettings(NamedTuple):
@@ -46,7 +47,7 @@ class RegionSettings(NamedTuple):
     check_share: float = 0.3  # of the way, that a check should leave
     # What a classifier's margin may lack on the reference, under a tolerance. It is the test that a
     # moved outline passes most easily, so area spent on it is wasted.
-    allowance: float = 1.4
+    allowance: BySide = (1.4, 0.7)
     zoom: float = 0.12
     shift: float = 0.04
     plain_from: float = 0.7  # from here on the reference has no view, and no leeway
@@ -62,7 +63,7 @@ class RegionSettings(NamedTuple):
     area_step: Ends = (0.35, 0.1)  # log of the most that one step shrinks it
     regrowth: float = 0.6
     memory: float = 0.5  # a new margin's weight in its running mean
-    slack: float = -0.45  # the worst margin at which the area rests
+    slack: BySide = (-0.45, 0.1)  # the worst margin at which the area rests
     sized_slack: float = 1.5
     full_push: float = 1.5
     most_share: float = 0.98
@@ -74,7 +75,7 @@ class OutlineSettings(NamedTuple):
 
     # A set that only just passes the checks fails under the next fill, so this asks for more than
     # half of the way; and a label outlasts half of its probability.
-    check_limits: tuple[float, float] = (0.4, 0.25)  # kept, removed
+    check_limits: BySide = (0.4, 0.25)
     passes: int = 34  # a side, after which a set that still fails is only grown
     strict_passes: int = 14  # after which those limits ease to half of the way,
     easing_passes: int = 14  # over this many
@@ -90,7 +91,7 @@ class OutlineSettings(NamedTuple):
     smoothing: float = 0.03  # sigma of a step, per width of the set
     rounding: float = 0.013  # and of the field after it, which takes away specks
     # Faster growth adds features that no gradient asked for, and undoes the steps.
-    growth: tuple[float, float] = (0.012, 0.025)  # a round, if the kept side counts and if not
+    growth: BySide = (0.012, 0.025)  # a round, if the kept side counts and if not
 
 
 class AreaSettings(NamedTuple):
