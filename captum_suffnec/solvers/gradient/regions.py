@@ -52,7 +52,8 @@ class RegionMask(Relaxation):
         self._wide = torch.full_like(self._area, REGION.outline_softness)
         self._share = self.goal.as_shares(objective.tolerance.unsqueeze(1)).clone()
         sides = list(self.goal.sides)
-        self._slack, self._far_weight = self._area.new_tensor(REGION.slack)[sides], 0.0
+        slack = REGION.slack if self.goal.is_relative else REGION.decision_slack
+        self._slack, self._far_weight = self._area.new_tensor(slack)[sides], 0.0
         # An output that does not saturate needs all of its evidence, which no outline can fetch.
         saturates = self.goal.in_log_odds or not self.goal.is_relative
         self._allowance = self._area.new_tensor(REGION.allowance)[sides] * saturates

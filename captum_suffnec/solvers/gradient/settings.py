@@ -64,6 +64,7 @@ class RegionSettings(NamedTuple):
     regrowth: float = 0.6
     memory: float = 0.5  # a new margin's weight in its running mean
     slack: BySide = (-0.45, 0.1)  # the worst margin at which the area rests
+    decision_slack: BySide = (-1.7, -0.4)  # the outline easily wins a lead over the next class
     sized_slack: float = 1.5
     full_push: float = 1.5
     most_share: float = 0.98
