@@ -13,12 +13,13 @@ from captum_suffnec.core.checks import all_pass, make_checks, measure_checks
 from captum_suffnec.core.explanation import text_table
 from captum_suffnec.core.game import Game
 from captum_suffnec.core.goals import Goal
+from captum_suffnec.core.goals.question import Question
 from captum_suffnec.core.measurement import measure
 from captum_suffnec.core.ranking import rank_features
 from captum_suffnec.core.removal import Removal, format_fills
 from captum_suffnec.core.selection import open_sets
 from captum_suffnec.core.sides import KEPT, REMOVED, check_alpha
-from captum_suffnec.interface.keywords import SetKeywords
+from captum_suffnec.interface.keywords import GoalKeywords, SetKeywords
 from captum_suffnec.interface.signatures import public
 from captum_suffnec.references import Blur, Marginal
 
@@ -81,6 +82,10 @@ class Audit:
         return table + verdict * bool(self.checks)
 
 
+class AuditKeywords(SetKeywords, GoalKeywords, total=False):
+    """A set, and what it claims to do."""
+
+
 @public()
 def audit(
     forward_func: Callable[..., Any],
@@ -90,7 +95,7 @@ def audit(
     alpha: float | None = None,
     other_reference: Any = None,
     other_inputs: TensorOrTuple | None = None,
-    **options: Unpack[SetKeywords],
+    **options: Unpack[AuditKeywords],
 ) -> Audit:
     """Measure a set beside controls that an artefact of masking would fail.
 
@@ -98,6 +103,7 @@ def audit(
         attributions: A bool set of whole features, or scores to cut.
         alpha: What the set claims to be, for ``robust``: 1 for sufficient, 0 for necessary,
             and between them for both. Default: whichever of the two it comes nearer to.
+        goal: What the set claims to do, for ``robust``. The gaps are those of a match.
         other_reference: Default: zeros if a ``reference`` was given; else a blur if there
             are ``smooth_dims``; else the batch's own rows, if it has several.
         other_inputs: A batch shaped like ``inputs``, best of other classes. Default: the
@@ -106,7 +112,8 @@ def audit(
     Returns:
         The gaps of the set and of each control. Printing it shows how to read them.
     """
-    with open_sets(forward_func, inputs, attributions, False, **options) as (game, sets):
+    question, problem = Question.split(options)
+    with open_sets(forward_func, inputs, attributions, False, **problem) as (game, sets):
         everyone, generator = game.everyone, game.generator("solver")
         gaps = {"set": _gaps(game, sets)}
         fine, masks = game.elementwise(), game.features.to_inputs(sets)
@@ -121,7 +128,7 @@ def audit(
             gaps["other reference"] = _gaps(refilled, sets)
         if other_inputs is not None or len(everyone) > 1:
             gaps["other inputs"] = _transferred(game, sets, other_inputs)
-        checks = _checks(game, sets, alpha)
+        checks = _checks(question.goal_on(question.with_decision(game)), sets, alpha)
     return Audit(
         {test: values[:, KEPT] for test, values in gaps.items()},
         {test: values[:, REMOVED] for test, values in gaps.items() if test != "other inputs"},
@@ -131,14 +138,13 @@ def audit(
     )
 
 
-def _checks(game: Game, sets: Tensor, alpha: float | None) -> dict[str, Tensor]:
-    checks = make_checks(game)
+def _checks(goal: Goal, sets: Tensor, alpha: float | None) -> dict[str, Tensor]:
+    checks = make_checks(goal)
     if alpha is not None or not checks:
-        return measure_checks(checks, Goal(game, game.everyone, check_alpha(alpha or 0)), sets)
-    goal, sets = Goal(game, game.everyone), sets.unsqueeze(1)
-    shares = torch.stack([check.side_shares(goal, sets)[:, 0] for check in checks])
+        return measure_checks(checks, replace(goal, alpha=check_alpha(alpha or 0)), sets)
+    shares = torch.stack([check.side_shares(goal, sets.unsqueeze(1))[:, 0] for check in checks])
     side = shares.nan_to_num().amax(0).argmin(1)
-    return {check.name: own[game.everyone, side] for check, own in zip(checks, shares, strict=True)}
+    return {check.name: own[goal.examples, side] for check, own in zip(checks, shares, strict=True)}
 
 
 def _gaps(game: Game, sets: Tensor) -> Tensor:

@@ -202,6 +202,8 @@ def test_a_robust_decision_lies_on_the_planted_patch(alpha):
     mask = result.mask[0, 0]
     assert result.robust.all() and result.checks["interpolate"].isfinite().all()
     assert 0 < mask.sum() == mask[:16, :16].sum() <= 100
+    audit = metrics.audit(spots, x, result.mask, alpha=alpha, goal="decision", rival=2)
+    torch.testing.assert_close(audit.checks, result.checks, equal_nan=True)
     assert result.kept_decision.item() == 1 if alpha else result.removed_decision.item() == 2
 
 

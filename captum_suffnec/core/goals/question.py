@@ -42,6 +42,12 @@ class Question:
                 f"precision must be a share above 0 and up to 1, got {self.precision!r}."
             )
 
+    @classmethod
+    def split(cls, options: Mapping[str, Any]) -> tuple["Question", dict[str, Any]]:
+        """The question that these keywords ask, and the other keywords."""
+        own = {name: options[name] for name in ("goal", *_OF_A_DECISION) if name in options}
+        return cls(**own), {name: one for name, one in options.items() if name not in own}
+
     @property
     def decides(self) -> bool:
         return self.goal == Decide.name

@@ -104,14 +104,12 @@ def compare(
         >>> result.to_html("report.html")
     """
     problem: dict[str, Any] = {name: one for name, one in options.items() if one is not None}
-    asked = {name: problem.pop(name) for name in GoalKeywords.__annotations__ if name in problem}
+    question, problem = Question.split(problem)
     following = {name: problem.pop(name) for name in PER_EXAMPLE if name in problem}
     destination, seed = Destination(model, device), read_seed(problem.pop("seed", 0))
     reader = Reader(data, following, batch_size, "data", destination)
     cuts = _read_cuts(size, sizes, thresholds, absolute)
-    scorer = Scorer(
-        destination, read_methods(methods), cuts, seed, problem, robust, Question(**asked)
-    )
+    scorer = Scorer(destination, read_methods(methods), cuts, seed, problem, robust, question)
     folder = None if output_dir is None else RunFolder(Path(output_dir), "compare")
     ready = {name: method for name, method in scorer.methods.items() if method.is_ready}
     own, whole = Records(), Records()
