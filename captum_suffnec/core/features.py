@@ -45,6 +45,7 @@ class Features:
     Attributes:
         grids: Consecutive runs that cover all features. Groups, if any, come first.
         smooth: Whether any grid has an axis in space or time.
+        is_series: Whether one has, and none has more than one.
         count: The length of a feature vector.
         n_elements: ``(B, count)``; the elements of each feature that are not fixed.
         available: ``(B, count)``; False where an example lacks the feature or it is fixed.
@@ -74,6 +75,7 @@ class Features:
         self.count = self.grids[-1].stop
         self.grids = [grid for grid in self.grids if grid.stop > grid.start]
         self.smooth = any(grid.smooth_axes for grid in self.grids)
+        self.is_series = {len(grid.smooth_axes) for grid in self.grids} - {0} == {1}
         self.n_elements = self._total(tuple(x.new_ones((), dtype=torch.bool) for x in inputs))
         self.available = self.n_elements > 0
         if self.count == 0:

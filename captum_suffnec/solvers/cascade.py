@@ -1,4 +1,4 @@
-"""The default for features with no order: other searches go on where the first leaves room."""
+"""The default for unordered features and series: other searches go on from the first one's set."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +10,7 @@ from captum_suffnec.core.objective import Objective
 from captum_suffnec.solvers.base import Advance, Solution, Solver, pick, silently
 from captum_suffnec.solvers.discrete.beam import Beam
 from captum_suffnec.solvers.discrete.beam_search import ADDED
+from captum_suffnec.solvers.discrete.elimination import Pieces
 from captum_suffnec.solvers.discrete.swap import MOST_FEATURES, Swap
 
 # Shares of rho(f(x), f_empty): a gap that no other set can clearly beat, and a gain that counts.
@@ -23,6 +24,7 @@ class Cascade(Solver):
     """``first``, whose name it takes, and then beam and swap search from the best set so far.
 
     A soft mask ranks features well, but seldom lands a set on its goal: a few too many overshoot.
+    A series' set only loses the pieces that it does not need, since single swaps would fray it.
     """
 
     first: Solver
@@ -39,6 +41,8 @@ class Cascade(Solver):
         return list(map(self._go_on, objectives, self.first.solve_many(objectives, advance)))
 
     def _go_on(self, objective: Objective, found: Solution) -> Solution:
+        if objective.game.features.is_series:
+            return _without_idle_pieces(objective, found)
         gaps = objective.gaps(found.sets.unsqueeze(1))[:, 0]
 
         def follow(solver: Solver, suited: Tensor) -> Tensor:
@@ -78,6 +82,14 @@ class _Smallest(Solver):
         tolerance = _GOOD_ENOUGH * objective.goal.scale[:, 0]
         smallest = replace(objective, minimises_size=True, tolerance=tolerance, start=None)
         return self.solver.solve(smallest, advance)
+
+
+def _without_idle_pieces(objective: Objective, found: Solution) -> Solution:
+    """A soft mask may leave pieces on other channels, at the time of the evidence."""
+    if not objective.minimises_size:
+        return found
+    lean = Pieces().solve(replace(objective, allowed=found.sets, start=None), silently)
+    return Solution.from_sets(objective, lean.sets, -found.ranks.float())
 
 
 def _is_settled(objective: Objective, found: Solution, gaps: Tensor) -> Tensor:
