@@ -1,0 +1,1 @@
+"""Explanations of PyTorch Geometric models. Only `algorithm` imports that package."""
