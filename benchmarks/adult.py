@@ -76,7 +76,7 @@ class Judge:
 
 
 def anchors(judge, model, background, rows):
-    """Seconds on the booster's own encoding, and on DataFrames as our call has them."""
+    """Its default search, on arrays: its fastest way to call this model."""
     from anchor.anchor_tabular import AnchorTabularExplainer
 
     categories = {
