@@ -164,6 +164,14 @@ def test_a_rival_goes_by_label_also_where_a_whole_batch_has_it(monkeypatch):
     assert frame["removed_decision"].tolist() == [2, 2, 2]
 
 
+def test_one_of_several_logits_under_a_sigmoid_is_a_decision_of_its_own():
+    options = {"activation": "sigmoid", "target": "debt", "class_names": list(NUMBERS)}
+    result = tabular.explain(lambda table: table.to_numpy(), NUMBERS[:5], NUMBERS, **options)
+    wanted = np.where(NUMBERS["debt"][:5] > 0, "debt", "not debt")
+    assert result.to_pandas()["decision"].tolist() == wanted.tolist()
+    assert "unmet" in result.status and "Pass alpha=1" in str(result)
+
+
 @pytest.mark.parametrize(
     "convert", [lambda t: t, np.asarray, lambda t: torch.tensor(t.values).float()]
 )

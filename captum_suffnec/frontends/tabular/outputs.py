@@ -59,9 +59,10 @@ def read_outputs(
 ) -> Outputs:
     scorer, scores = problem.scorer, torch.from_numpy(problem.scores)
     n, classes, width = len(scores), scorer.classes, scores[0].numel()
-    activation = (
-        ("softmax" if scorer.gives_logits else None) if activation == "auto" else activation
-    )
+    if activation == "auto":
+        activation = "softmax" if scorer.gives_logits else None
+    if activation == "sigmoid" and width > 1 and goal in (None, "decision") and boundary is None:
+        boundary = 0.5  # each output is a decision of its own
     decides = scorer.classifies or activation in ("softmax", "sigmoid") or boundary is not None
     names = None if classes is None else format_class_names(classes)
     names = names if class_names is None else format_class_names(class_names)
@@ -71,11 +72,11 @@ def read_outputs(
     else:
         targets = own if target is None else _read(target, classes, names, n, "target")
     if boundary is not None and width > 1:
-        classes, names = _sides(targets, classes, names, width)
+        classes, names = _sides(targets, classes, names, width == 2 and activation != "sigmoid")
     rivals = None if rival is None else _read(rival, classes, names, n, "rival")
-    contested = (
-        torch.arange(n) if rivals is None or own is None else (rivals != own).nonzero()[:, 0]
-    )
+    contested = torch.arange(n)
+    if rivals is not None and own is not None:
+        contested = contested[rivals != own]
     goal = goal or ("decision" if decides else "reach")
     return Outputs(goal, activation, boundary, decides, classes, names, targets, rivals, contested)
 
@@ -91,14 +92,14 @@ def _read(
 
 
 def _sides(
-    targets: Tensor | None, classes: list[Any] | None, names: dict[int, str] | None, width: int
+    targets: Tensor | None, classes: list[Any] | None, names: dict[int, str] | None, binary: bool
 ) -> tuple[list[Any] | None, dict[int, str] | None]:
     """The labels and the names of the two sides of a boundary on one class's score."""
     if targets is None or names is None or len(targets.unique()) > 1:
         return None, None
     above = int(targets[0])
     name = names.get(above, str(above))
-    if width > 2:
+    if not binary:
         return None, {0: f"not {name}", 1: name}
     labels = classes and [classes[1 - above], classes[above]]
     return labels, {0: names.get(1 - above, f"not {name}"), 1: name}

@@ -88,19 +88,15 @@ def prepare(
         background.take(candidates, columns.in_background),
         rows.take(slice(None), columns.in_rows),
     )
-    every, step = range(len(columns.names)), most_rows or rows_per_pass(len(columns.names))
-    with torch.no_grad(), watch_modules(model):
-        sample = table.take(np.unique(_spread(len(table), min(step, _SAMPLE))), every)
-        scorer = read_model(model, sample.native, wants_classes)
-        parts = (table.take(slice(at, at + step), every) for at in range(0, len(table), step))
-        scores = np.concatenate([as_numbers(scorer.score(part.native)) for part in parts])
+    numeric = isinstance(table.native, Tensor)
+    step = most_rows or (_SAMPLE if numeric else rows_per_pass(len(columns.names)))
+    scorer, scores = _look_at(model, table, len(candidates), step, wants_classes)
     donors = stratified(scores[: len(candidates)], n_samples, random)
-    table = table.take(np.r_[donors, len(candidates) : len(table)], every)
-    if isinstance(table.native, Tensor):
+    table = table.take(np.r_[donors, len(candidates) : len(table)], range(len(columns.names)))
+    if numeric:
         forward = Numbers(table, columns.by_name, scorer.score)
     else:
-        forward = Codes(table, columns.by_name, scorer.score, scores, len(rows))
-        most_rows = step
+        forward, most_rows = Codes(table, columns.by_name, scorer.score, scores, len(rows)), step
     return Problem(
         scorer,
         forward,
@@ -112,8 +108,16 @@ def prepare(
     )
 
 
-def _spread(length: int, count: int) -> np.ndarray:
-    return np.linspace(length - 1, 0, count).astype(int)
+def _look_at(
+    model: Any, table: Table, n_background: int, step: int, wants_classes: bool
+) -> tuple[Scorer, np.ndarray]:
+    """What the model is, by some of the background and the rows below it, and all its scores."""
+    every, spread = range(len(table.names)), np.linspace(0, n_background - 1, _SAMPLE).astype(int)
+    sample = table.take(np.r_[np.unique(spread), n_background : len(table)][-step:], every)
+    parts = (table.take(slice(at, at + step), every) for at in range(0, len(table), step))
+    with torch.no_grad(), watch_modules(model):
+        scorer = read_model(model, sample.native, wants_classes)
+        return scorer, np.concatenate([as_numbers(scorer.score(part.native)) for part in parts])
 
 
 def _one_table(model: Any, background: Table, rows: Table) -> Table:

@@ -10,6 +10,10 @@ from captum_suffnec.visualization.highlight import HighlightedText, html_table
 from captum_suffnec.visualization.table import described
 
 _SHOWN_ROWS, _SHOWN_FEATURES = 30, 6
+_UNMET = (
+    "unmet: no set was found whose removal changes the decision. Pass alpha=1 to ask only what "
+    "keeps it, or a background of the other class."
+)
 _LEADING = ("decision", "features", "values", "size", "status", "kept_decision", "removed_decision")
 
 
@@ -95,4 +99,12 @@ class TableExplanation(Explanation):
     def _repr_html_(self) -> str | None:
         rows = list(map(self._cells, range(min(len(self), _SHOWN_ROWS))))
         more = f"<p>... and {len(self) - len(rows)} more rows</p>" * (len(self) > len(rows))
-        return html_table(rows) + more if rows else None
+        notes = "".join(f"<p>{note}</p>" for note in self._notes())
+        return html_table(rows) + more + notes if rows else None
+
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), *self._notes()])
+
+    def _notes(self) -> list[str]:
+        unchanged = self.goal == "decision" and self.alpha < 1 and "unmet" in self.status
+        return [_UNMET] * unchanged

@@ -23,6 +23,9 @@ _SEED_GROWTH = 0.1
 class Beam(Solver):
     """Beam search with pruning, swaps and a cache; it only calls the model forward.
 
+    For the smallest set that settles a decision under a sampled reference, it grows and prunes,
+    and gives more draws only to the sets that lead or may pass.
+
     Args:
         width: The sets kept at each size.
         guided: Choose swaps by a surrogate fitted to the sets seen so far, within a budget
