@@ -6,6 +6,7 @@ The wheel holds the working tree, and the git URL the last commit.
 import argparse
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,8 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+PIP = ("-m", "pip", "--disable-pip-version-check")
+INSTALL = (*PIP, "install", "-q", "--no-compile")
 WITHOUT_EXTRAS = """
 import sys
 import torch
@@ -43,9 +46,29 @@ def run(*command, cwd):
     subprocess.run(command, cwd=cwd, env=environment, check=True)
 
 
+def new_environment(path, requirement):
+    venv.create(path, with_pip=True)
+    python = path / "bin" / "python"
+    run(python, *INSTALL, requirement, cwd=path)
+    return python
+
+
+def copy_tree(path):
+    """A build writes beside its sources, where other jobs may be at work."""
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    for name in subprocess.check_output(command, cwd=ROOT, text=True).split("\0"):
+        if (ROOT / name).is_file():
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, path / name)
+    return path
+
+
 def build_wheel(folder):
     """Build through a source distribution, which checks that too."""
-    run(sys.executable, "-m", "build", "--quiet", "--outdir", folder, ROOT, cwd=folder)
+    python = new_environment(folder / "builder", "build")
+    run(
+        python, "-m", "build", "--quiet", "--outdir", folder, copy_tree(folder / "tree"), cwd=folder
+    )
     (wheel,) = folder.glob("*.whl")
     package = ROOT / "captum_suffnec"
     files = [*package.rglob("*.py"), package / "py.typed"]
@@ -58,26 +81,24 @@ def build_wheel(folder):
     return wheel
 
 
-def try_install(source, torch):
-    print(f"Installing {source}", flush=True)
+def try_installs(sources, torch, folder):
+    """The second source replaces the first, in an environment that has only what that required."""
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1]
-    with tempfile.TemporaryDirectory() as folder:
-        venv.create(Path(folder, "venv"), with_pip=True)
-        python = Path(folder, "venv", "bin", "python")
-        pip = (python, "-m", "pip", "--disable-pip-version-check", "install", "-q", "--no-compile")
-        for requirement in (torch, source):
-            run(*pip, requirement, cwd=folder)
-        for program in (example, WITHOUT_EXTRAS):
-            run(python, "-c", program, cwd=folder)
+    python = new_environment(folder / "user", torch)
+    for source in sources:
+        print(f"Installing {source}", flush=True)
+        run(python, *INSTALL, source, cwd=folder)
+        run(python, "-c", example + WITHOUT_EXTRAS, cwd=folder)
+        run(python, *PIP, "uninstall", "-q", "--yes", "captum_suffnec", cwd=folder)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--torch", default="torch", help="the requirement to install first")
     torch = parser.parse_args().torch
-    with tempfile.TemporaryDirectory() as folder:
-        for source in (build_wheel(Path(folder)), f"git+{ROOT.as_uri()}"):
-            try_install(source, torch)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        try_installs([build_wheel(folder), f"git+{ROOT.as_uri()}"], torch, folder)
     print("Both installations work.")
 
 

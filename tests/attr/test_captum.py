@@ -31,7 +31,7 @@ from entries import (
 )
 from toys import CLASSES, as_tuple, chosen, convnet, randn
 
-from captum_suffnec import AmortizedMask, FANSAttribution, SufficientMask
+from captum_suffnec import AmortizedMask, FANSAttribution, SufficientMask, solvers
 
 with torch.random.fork_rng([]):  # the import reseeds the global generator
     from captum.testing.attr.helpers.test_config import config
@@ -39,6 +39,7 @@ with torch.random.fork_rng([]):  # the import reseeds the global generator
 PEERS = {IntegratedGradients, FeatureAblation, ShapleyValueSampling}
 CASES = [case for case in config if PEERS & set(case["algorithms"])]
 PER_EXAMPLE = ("baselines", "target", "additional_forward_args", "feature_mask")
+FEW_STEPS = solvers.Gumbel(steps=3)  # each step meets the arguments in the same way
 pytestmark = pytest.mark.filterwarnings("ignore:The result is")
 
 
@@ -65,7 +66,8 @@ def test_captum_still_has_its_18_cases():
 
 @pytest.mark.parametrize(
     ("cls", "solver"),
-    [*product([*CLASSES, FANSAttribution], ["auto", "gumbel"]), (AmortizedMask, "auto")],
+    [*product([*CLASSES, FANSAttribution], ["auto", FEW_STEPS]), (AmortizedMask, "auto")],
+    ids=lambda value: getattr(value, "name", None),
 )
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_conformance(case, cls, solver):

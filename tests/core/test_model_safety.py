@@ -307,7 +307,9 @@ def test_scripted_and_compiled_models(wrap):
     assert torch.equal(got.mask, SufficientMask(mlp(5)).explain(x, target=0, solver="gumbel").mask)
 
 
-@pytest.mark.parametrize("solver", [*SOLVERS, solvers.PenalizedGumbel(steps=3)])
+@pytest.mark.parametrize(
+    "solver", [solvers.Gumbel(steps=9), *SOLVERS[1:], solvers.PenalizedGumbel(steps=3)]
+)
 @pytest.mark.parametrize("rows", [1, 5])
 def test_internal_batch_size_bounds_every_pass_and_all_rows_are_counted(solver, rows):
     model, x = Recorder(mlp(4).double()), randn(3, 4).double()

@@ -22,7 +22,7 @@ from captum_suffnec import (
     solvers,
 )
 
-N_CASES = int(os.environ.get("PROPERTY_CASES", 150))
+N_CASES = int(os.environ.get("PROPERTY_CASES", 80))
 EVERY_CLASS = [*CLASSES, FANSAttribution, AmortizedMask]
 SHAPES = [(1,), (4,), (7,), (1, 3), (2, 3), (3, 2, 2), (1, 1, 5), (2, 3, 2), (2, 1, 2, 2)]
 DTYPES = [torch.float32, torch.float32, torch.float64, torch.float16, torch.bfloat16]

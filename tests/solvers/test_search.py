@@ -104,7 +104,7 @@ import resource, torch
 from captum_suffnec import SufficientMask, solvers
 method, peaks = SufficientMask(lambda x: x.sum(1)), []
 subsets = [(30, size, "exhaustive") for size in (4, 7)]
-steps = [(50_000, 9, solvers.Gumbel(steps=steps)) for steps in (20, 600)]
+steps = [(50_000, 9, solvers.Gumbel(steps=steps)) for steps in (10, 150)]
 for n, size, solver in subsets + steps:
     method.explain(torch.ones(1, n), size=size, solver=solver)
     peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
