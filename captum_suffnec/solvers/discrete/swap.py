@@ -97,7 +97,7 @@ class Swap(Solver):
         search = (Smallest if objective.minimises_size else LeastGap)(effects)
         for _ in range(rounds):
             if search.going.any():
-                search.play()
+                search.play(1 / rounds)
             advance(len(objective) / rounds)
         found = search.result()
         if objective.start is None:

@@ -14,7 +14,7 @@ from captum_suffnec.solvers.discrete.surrogate import Surrogate, anchors
 _SETS_PER_ROUND = 4
 _FINALISTS = 3
 # Shares of rho(f(x), f_empty).
-_CLOSE_ENOUGH, _FAST_PATH_ERROR = 0.004, 0.05
+_CLOSE_ENOUGH, _GOOD_ENOUGH, _FAST_PATH_ERROR = 0.004, 0.03, 0.05
 # Factors on a size: between the first prefixes, after a success, one at first try, and a failure.
 _RUNG, _SHRINK, _QUICK_SHRINK, _GROW = 1.5, 0.85, 0.7, 1.5
 _PATIENCE = 6  # rounds
@@ -27,7 +27,7 @@ class LeastGap:
         self.effects, self.objective = effects, effects.objective
         self.fast = Caches(effects.fast)
         self.exact = self.fast if effects.fast is self.objective else Caches(self.objective)
-        self.budget = self.objective.max_size
+        self.budget, self.played = self.objective.max_size, 0.0
         self.going = torch.ones_like(self.budget, dtype=torch.bool)
         start = self.objective.start
         self.begin(
@@ -43,13 +43,18 @@ class LeastGap:
         pairs = zip(self.fast.of[0], prefixes(ranks, sizes), strict=True)
         self.fast.run(dict(enumerate(cache.require(from_rows(sets)) for cache, sets in pairs)))
 
-    def play(self) -> None:
+    def play(self, share: float) -> None:
+        """Play a round, which is this share of all."""
+        self.played += share
         suggested = self.surrogate.suggest(self.budget, _SETS_PER_ROUND)
         self.fast.fill({place: suggested[place] for place in self.going.nonzero()[:, 0].tolist()})
         self.review()
 
     def review(self) -> None:
-        far = [min(one.gaps.values()) > _CLOSE_ENOUGH * one.gaps[0] for one in self.fast.of[0]]
+        # Late gains are small and rare, so a dear search settles for more as its rounds go by.
+        late = min(1.0, 2 * self.played) if self.objective.game.has_dear_rows else 0.0
+        enough = _CLOSE_ENOUGH + late * (_GOOD_ENOUGH - _CLOSE_ENOUGH)
+        far = [min(one.gaps.values()) > enough * one.gaps[0] for one in self.fast.of[0]]
         self.going &= self.going.new_tensor(far)
 
     def finish(self, fast: Cache, exact: Cache, suspects: int) -> Steps[int]:
