@@ -33,6 +33,7 @@ _ACTIVATIONS, _ROWS = 2**30, 2**16
 _DEAR_SET = 2**19
 _ALWAYS_DISCRETE = 32  # features; below this a relaxation saves too little to be worth its misses
 _MANY = 64  # features; with no gradient and dear sets, a beam is worth its passes up to here
+_SWEEPS = 4  # of all features, which a beam needs from max_evaluations to get anywhere
 _CHEAP_BEAM = Beam(width=8, guided=False)
 # A race spends its rows on draws, so beyond a few features its beam is narrower.
 _NARROW_BEAM, _FEW = Beam(width=3, guided=False), 16
@@ -81,7 +82,8 @@ def _set_cost(game: Game) -> int:
     return game.profile.row_cost * game.n_draws * game.rows_per_draw
 
 
-def _affordable_sets(game: Game) -> int:
+def _allowance(game: Game) -> int:
+    """The sets that one example may try before a cheaper search is called for."""
     rows = game.n_draws * game.rows_per_draw
     return 0 if game.expensive else min(_ROWS // rows, _ACTIVATIONS // _set_cost(game))
 
@@ -98,7 +100,7 @@ def _beam(objective: Objective, n: int) -> Beam:
 def _by_cost(objective: Objective, n: int, most: int) -> Solver | None:
     """Return the solver for a problem so small that gradients would not pay."""
     game = objective.game
-    affordable, beam = _affordable_sets(game), _beam(objective, n)
+    affordable, beam = _allowance(game), _beam(objective, n)
     # Under a tolerance the size is unknown; a quarter of the features is typical.
     beam_sets = 4 * n * ((n + 3) // 4 if objective.minimises_size else most)
     capped = objective.affordable_sets()
@@ -122,7 +124,8 @@ def _by_gradients(objective: Objective, n: int, found: Gradients) -> Solver | No
     if found.informative or derived:
         return None
     sparse = game.plain is game and not game.features.smooth and n <= beam.max_features
-    return HalvingFirst(beam) if dear and sparse else beam
+    scarce = objective.affordable_sets() < _SWEEPS * n
+    return HalvingFirst(beam) if (dear or scarce) and sparse else beam
 
 
 def _in_cascade(objective: Objective, first: Solver) -> Solver:
@@ -131,7 +134,7 @@ def _in_cascade(objective: Objective, first: Solver) -> Solver:
     open_ = isinstance(first, Gumbel) or (first is _CHEAP_BEAM and not objective.minimises_size)
     # Single swaps would fray a smooth set, and a derived game's gap has no goal to land on.
     suited = open_ and game.plain is game and not game.features.smooth
-    return Cascade(first, _affordable_sets(game)) if suited else first
+    return Cascade(first, _allowance(game)) if suited else first
 
 
 def _on_tokens(game: Game) -> bool:
