@@ -130,4 +130,4 @@ def cast_like(values: Tensor, x: Tensor, name: str) -> Tensor:
 
 def rows_of(values: Tensor, examples: Tensor | None) -> Tensor:
     """Select examples from a tensor whose batch dimension may be a broadcast 1."""
-    return values if len(values) == 1 or examples is None else values[examples]
+    return values if values.shape[0] == 1 or examples is None else values[examples]

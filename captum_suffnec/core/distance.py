@@ -1,5 +1,6 @@
 """The distance rho between two predictions."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -46,6 +47,7 @@ class Distance:
 
 def check_distances(values: Tensor) -> Tensor:
     """Return ``values`` if a distance could have given them, rounding aside."""
-    if not (values.isfinite() & (values > -1e-5)).all():
+    least, most = map(float, values.detach().aminmax()) if values.numel() else (0, 0)
+    if not (least > -1e-5 and most < math.inf):
         raise ValueError("distance must return finite values of 0 or more, such as (a - b).abs().")
     return values

@@ -36,7 +36,7 @@ class Grid:
         """Turn ``(..., features)`` into ``(..., *shape)``."""
         whole = self.stop - self.start == values.shape[-1]  # a slice's gradient is a copy
         own = values if whole else values[..., self.start : self.stop]
-        return own.reshape(*values.shape[:-1], *self.shape)
+        return own.reshape(*values.shape[:-1], *self.shape) if len(self.shape) != 1 else own
 
 
 class Features:
@@ -76,10 +76,17 @@ class Features:
         self.grids = [grid for grid in self.grids if grid.stop > grid.start]
         self.smooth = any(grid.smooth_axes for grid in self.grids)
         self.is_series = {len(grid.smooth_axes) for grid in self.grids} - {0} == {1}
-        self.n_elements = self._total(tuple(x.new_ones((), dtype=torch.bool) for x in inputs))
+        self.n_elements = self._count_elements()
         self.available = self.n_elements > 0
         if self.count == 0:
             raise ValueError("inputs has no elements, so there are no features to choose from.")
+
+    def _count_elements(self) -> Tensor:
+        first = self._inputs[0]
+        if len(self._inputs) > 1 or self.grouped or self._fixed[0] is not None:
+            return self._total(tuple(x.new_ones((), dtype=torch.bool) for x in self._inputs))
+        each = math.prod(first.shape[1:]) / max(1, self.count)
+        return first.new_full((len(first), self.count), each, dtype=widest_float(first.device))
 
     def elementwise(self) -> "Features":
         """Return features that are single elements."""

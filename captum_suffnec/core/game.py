@@ -128,6 +128,8 @@ class Game:
 
     @cached_property
     def n_draws(self) -> int:
+        if self.population == 1:
+            return 1
         searching = self.stage == "search"
         return min(self._wanted_draws(searching), self._most_draws(searching))
 
@@ -164,6 +166,8 @@ class Game:
 
     def at(self, stage: Stage) -> "Game":
         """Return the same game on another stage's draws, where that changes anything."""
+        if self.population == 1:
+            return self
         other = replace(self, stage=stage)
         return self if self.exact and other.exact else other
 
@@ -191,6 +195,10 @@ class Game:
     def generator(self, stream: str) -> torch.Generator:
         """Return a private CPU generator; each seed and stream has its own sequence."""
         return torch.Generator().manual_seed(derive_seed(self.seed, _STREAMS.index(stream)))
+
+    @cached_property
+    def _every_draw(self) -> Tensor:
+        return torch.arange(self.n_draws, device=self.prediction.device)
 
     @cached_property
     def draws(self) -> tuple[Tensor | None, ...]:
@@ -249,7 +257,7 @@ class Game:
 
     def predict(self, keep: Tensor, examples: Tensor) -> Tensor:
         """``(E, M, K)``: f_S for each hard set."""
-        return self._hard(keep, examples, lambda v: v.mean(2) if v.shape[2] > 1 else v[:, :, 0])
+        return self._hard(keep, examples, _mean)
 
     def relaxed(
         self, keep: Tensor, examples: Tensor, draws: Tensor, path: FastPath, log_odds: bool
@@ -261,12 +269,12 @@ class Game:
             run = partial(checkpoint, run, use_reentrant=False, preserve_rng_state=False)
         return self._in_chunks(run, keep, examples, draws, lambda values: values)
 
-    @torch.no_grad()  # a cached prediction may first be needed in the middle of a search
     def _hard(self, keep: Tensor, examples: Tensor, finish: Callable[[Tensor], Tensor]) -> Tensor:
-        draws = torch.arange(self.n_draws, device=examples.device)
+        if torch.is_grad_enabled():  # a cached prediction may first be needed in a descent
+            return torch.no_grad()(self._hard)(keep, examples, finish)
         run = partial(self._run, path=self.path, log_odds=False)
         values = self.model.within_memory(
-            lambda: self._in_chunks(run, keep, examples, draws, finish)
+            lambda: self._in_chunks(run, keep, examples, self._every_draw, finish)
         )
         check_finite(values, examples, "with features removed; choose other baselines")
         return values
@@ -279,11 +287,14 @@ class Game:
         draws: Tensor,
         finish: Callable[[Tensor], Tensor],
     ) -> Tensor:
+        if examples.numel() * keep.shape[1] * draws.numel() <= self.rows_per_pass:
+            return finish(run(keep, examples, draws))
         sets_per_pass = max(1, self.rows_per_pass // len(draws))
         step = max(1, sets_per_pass // keep.shape[1])
+        shares = draws.split(self.rows_per_pass)
 
         def block(sets: Tensor, chunk: Tensor) -> Tensor:
-            return finish(_join([run(sets, chunk, d) for d in draws.split(self.rows_per_pass)], 2))
+            return finish(_join([run(sets, chunk, d) for d in shares], 2))
 
         def blocks(start: int) -> Tensor:
             own = keep if len(keep) == 1 else keep[start : start + step]
@@ -294,12 +305,12 @@ class Game:
 
     def rows(self, keep: Tensor, examples: Tensor, draws: Tensor) -> Tensors:
         """``(E, M, len(draws), ...)``: each input as the model is to see it."""
-        lead = (len(examples), keep.shape[1], len(draws))
+        lead = (examples.numel(), keep.shape[1], draws.numel())
         masks = self.features.expand(keep, examples)
         rows = []
         for removal, mask, drawn in zip(self.removals, masks, self.draws, strict=True):
             x = removal.apply(mask, examples, None if drawn is None else drawn[draws])
-            rows.append(x.expand(*lead, *x.shape[3:]))
+            rows.append(x if x.shape[:3] == lead else x.expand(*lead, *x.shape[3:]))
         return tuple(rows) if self.view is None else self.view(rows, self.features.smooth_dims)
 
     def outputs(self, rows: Tensors, examples: Tensor, path: FastPath, log_odds: bool) -> Tensor:
@@ -313,6 +324,10 @@ class Game:
         self, keep: Tensor, examples: Tensor, draws: Tensor, path: FastPath, log_odds: bool
     ) -> Tensor:
         return self.outputs(self.rows(keep, examples, draws), examples, path, log_odds)
+
+
+def _mean(samples: Tensor) -> Tensor:
+    return samples.mean(2) if samples.shape[2] > 1 else samples.squeeze(2)
 
 
 def _join(parts: list[Tensor], dim: int) -> Tensor:

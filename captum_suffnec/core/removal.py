@@ -1,5 +1,6 @@
 """Building the rows that the model sees: kept features, and a fill for the rest."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -14,6 +15,7 @@ from captum_suffnec.references import FixedReference, Interpolate, SampledRefere
 
 Fill = Tensor | SampledReference
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_FEW_VALUES = 2**11
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,9 @@ class Removal:
         """Turn a hard or soft ``(E or 1, M, ...)`` mask into ``(E, M, draws or 1, ...)`` rows."""
         if self.fixed is not None:
             keep = torch.where(rows_of(self.fixed, examples).unsqueeze(1), True, keep)
-        x = self.kept_values(examples, draws).unsqueeze(1)
-        fill = self._values(x[:, :, 0], keep, examples, draws)
-        keep = keep.unsqueeze(2)
+        x = self.kept_values(examples, draws)
+        fill = self._values(x if x.shape[1] == 1 else x[:, :1], keep, examples, draws)
+        x, keep = x.unsqueeze(1), keep.unsqueeze(2)
         if keep.dtype == torch.bool or not x.is_floating_point():
             return select(_hardened(keep), x, fill)
         if self.finite:
@@ -70,7 +72,7 @@ class Removal:
 
     def kept_values(self, examples: Tensor, draws: Tensor | None) -> Tensor:
         """``(E, draws or 1, ...)``: what a kept feature holds."""
-        return self.inputs[examples].unsqueeze(1)
+        return _entries(self._kept_rows, examples)
 
     def emptied(self, examples: Tensor, generator: torch.Generator) -> Tensor:
         """Return the examples with every feature removed, by one draw if the fill is sampled."""
@@ -82,9 +84,18 @@ class Removal:
         fill = self.inputs if isinstance(self.fill, Interpolate) else self.fill
         return isinstance(fill, Tensor) and bool(self.inputs.sum().add(fill.sum()).isfinite())
 
+    @cached_property
+    def _kept_rows(self) -> Tensor:
+        return self.inputs.unsqueeze(1)
+
+    @cached_property
+    def _fill_rows(self) -> Tensor:
+        assert isinstance(self.fill, Tensor)
+        return self.fill[:, None, None]
+
     def _values(self, x: Tensor, keep: Tensor, examples: Tensor, draws: Tensor | None) -> Tensor:
         if isinstance(self.fill, Tensor):
-            return self.fixed_fill(examples)[:, None, None]
+            return rows_of(self._fill_rows, examples)
         assert draws is not None
         if not self.fill.conditional:
             return draws[None, None]
@@ -119,9 +130,15 @@ class Removal:
 
 
 def select(keep: Tensor, x: Tensor, fill: Tensor) -> Tensor:
-    """``torch.where`` on the values' bits: as exact, and several times faster on a CPU."""
+    """``torch.where`` on the values' bits: as exact, and faster on a CPU but for a few."""
+    if math.prod(map(max, keep.shape, x.shape, fill.shape)) < _FEW_VALUES:
+        return torch.where(keep, x, fill)
     bits = _INTEGERS[x.element_size()]
     return (keep * (x.view(bits) ^ fill.view(bits))).bitwise_xor_(fill.view(bits)).view(x.dtype)
+
+
+def _entries(values: Tensor, examples: Tensor) -> Tensor:
+    return values if values.shape[0] == 1 == examples.numel() else values[examples]
 
 
 def _hardened(keep: Tensor) -> Tensor:
@@ -129,6 +146,8 @@ def _hardened(keep: Tensor) -> Tensor:
 
 
 def _blend(x: Tensor, fill: Tensor, keep: Tensor) -> Tensor:
+    if x.dtype == keep.dtype:
+        return torch.lerp(fill, x, keep)
     precise = torch.promote_types(x.dtype, keep.dtype)
     return torch.lerp(fill.to(precise), x.to(precise), keep.to(precise)).to(x.dtype)
 
@@ -170,5 +189,7 @@ def _format_baseline(baseline: Any, x: Tensor, name: str) -> Tensor:
             f"{name} must be a number, a tensor or a tuple of them, got {type(baseline).__name__}. "
             "Pass an object from captum_suffnec.references as reference."
         )
+    if isinstance(baseline, int) and baseline == 0:
+        return x.new_zeros((1,) * x.dim())
     tensor = baseline if isinstance(baseline, Tensor) else torch.tensor(np.array(baseline))
     return align(cast_like(tensor, x, name), x, name)

@@ -3,11 +3,13 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 import numpy as np
 import torch
 
 
+@lru_cache(maxsize=64)  # it takes as long as a small model's pass
 def derive_seed(seed: int, *keys: int) -> int:
     """A seed for each combination of keys, unrelated to the others."""
     return int(np.random.SeedSequence([seed % 2**64, *keys]).generate_state(1)[0])

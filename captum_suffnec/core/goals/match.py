@@ -44,7 +44,10 @@ class Goal:
     is_relative: ClassVar[bool] = True
 
     def __getitem__(self, places: Tensor | slice) -> "Goal":
-        return replace(self, examples=self.examples[places])
+        examples = self.examples[places]
+        if examples.numel() == self.examples.numel() == 1:
+            return self  # with all that it has worked out
+        return replace(self, examples=examples)
 
     @cached_property
     def sides(self) -> Sides:
@@ -96,7 +99,7 @@ class Goal:
         sides = sides or self.sides
         if REMOVED not in sides:  # f_empty costs passes, and the model need not answer there
             return self._prediction
-        return self._ends[:, :, sides[0] : sides[-1] + 1]
+        return self._ends if sides == BOTH else self._ends[:, :, REMOVED:]
 
     def of_empty_set(self, sides: Sides | None = None) -> Tensor:
         """``(E, 1, sides, K)``: the predictions of the empty set."""
@@ -127,6 +130,8 @@ class Goal:
     def side_distances(self, predictions: Tensor) -> Tensor:
         """``(E, M, sides)``, with the distance's arguments in the definitions' order."""
         sides, distance = self._sides_in(predictions), self.game.distance
+        if distance.function is None:  # which is symmetric
+            return distance(predictions, self.of_full_set(sides))
         triples = zip(sides, predictions.unbind(2), self.of_full_set(sides).unbind(2), strict=True)
         gaps = [distance(own, end) if side else distance(end, own) for side, own, end in triples]
         return gaps[0].unsqueeze(2) if len(gaps) == 1 else torch.stack(gaps, 2)
@@ -156,7 +161,9 @@ class Goal:
     def weigh(self, by_side: Tensor) -> Tensor:
         """Combine a last axis of sides by ``alpha``."""
         if by_side.shape[-1] == 1:
-            return by_side[..., 0]
+            return by_side.squeeze(-1)
+        if self.alpha == 0.5:  # the same number, by one operation
+            return by_side.mean(-1)
         return self.alpha * by_side[..., KEPT] + (1 - self.alpha) * by_side[..., REMOVED]
 
     def _sides_in(self, predictions: Tensor) -> Sides:

@@ -13,8 +13,8 @@ from captum_suffnec.core.model.conventions import Convention, FixedSize, OwnPlac
 from captum_suffnec.core.model.inspection import (
     Profile,
     TrainingModeError,
+    eagerly,
     not_deterministic,
-    profile_row,
     watch_modules,
 )
 
@@ -51,10 +51,12 @@ class _Trial:
 
     def agrees(self, share: float | None = None, other: Tensor | None = None) -> bool:
         coarse = self.epsilon > 1e-6 or self.got.device.type != "cpu"
-        spread = (self.wanted.amax(0) - self.wanted.amin(0)).max()
-        rounding = max(4 * self.epsilon, 2e-3 if coarse else 3e-5) * self.wanted.abs().max()
-        error = (self.got - (self.wanted if other is None else other)).abs().max()
-        return bool(error <= (share or (_COARSE if coarse else _PRECISE)) * spread + rounding)
+        largest = float(self.wanted.abs().max())
+        error = float((self.got - (self.wanted if other is None else other)).abs().max())
+        if (error := error - max(4 * self.epsilon, 2e-3 if coarse else 3e-5) * largest) <= 0:
+            return True
+        spread = float((self.wanted.amax(0) - self.wanted.amin(0)).max())
+        return error <= (share or (_COARSE if coarse else _PRECISE)) * spread
 
     def is_near(self) -> bool:
         """Whether dynamic quantization could explain the disagreement."""
@@ -71,19 +73,19 @@ def settle(model: Model, inputs: Tensors, altered: Tensors, most_rows: int | Non
         altered: The first example, with some features removed.
         most_rows: The user's bound on a pass. The plain call exceeds it only as a last resort.
     """
-    with watch_modules(model.forward_func) as seen:
-        return _Search(model, inputs, altered, most_rows, seen).run()
+    with eagerly():  # a compiled model would be compiled again for each trial's shape
+        return _Search(model, inputs, altered, most_rows).run()
 
 
 class _Search:
-    def __init__(
-        self, model: Model, inputs: Tensors, altered: Tensors, most_rows: int | None, seen: Profile
-    ) -> None:
+    def __init__(self, model: Model, inputs: Tensors, altered: Tensors, most_rows: int | None):
         self.model, self.inputs, self.altered = model, inputs, altered
-        self.most_rows, self.seen = most_rows, seen
+        self.most_rows = most_rows
         n = len(inputs[0])
         self.everyone = torch.arange(n, device=inputs[0].device)
-        self.some = self.everyone[list(dict.fromkeys([n - 1, n // 2, n // 4]))]
+        self.first = self.everyone[:1]
+        self.some = self.everyone.new_tensor(list(dict.fromkeys([n - 1, n // 2, n // 4])))
+        self.watched: Profile | None = None  # of the plain call, if that was of one row
         self.plain: Tensor | None = None
         self.plain_tried = False
         self.failure: Exception | None = None
@@ -148,7 +150,9 @@ class _Search:
             return
         self.plain_tried = True
         try:
-            self.plain = self._run(Convention(), self.inputs, self.everyone)
+            with watch_modules(self.model.forward_func) as seen:
+                self.plain = self._run(Convention(), self.inputs, self.everyone)
+            self.watched = seen if len(self.everyone) == 1 else None
         except torch.OutOfMemoryError:
             return
         except (RuntimeError, IndexError) as error:
@@ -177,11 +181,10 @@ class _Search:
             return None
 
     def _trial(self, convention: Convention) -> _Trial:
-        first, row = self.everyone[:1], self._rows(self.everyone[:1])
-        profile, output = profile_row(self.model, row, first)
+        first, (profile, output) = self.first, self._profile()
         if isinstance(convention, FixedSize):
             profile.row_cost = max(1, profile.row_cost // convention.size)
-        pair = torch.cat([output.clone(), self._run(convention, self.altered, first)])
+        pair = torch.cat([output, self._run(convention, self.altered, first)])
         self._bound_passes(profile)
         n = len(self.everyone)
         broadcasts = self.model.squeezes and pair.shape[1:2] == (n,)
@@ -195,11 +198,22 @@ class _Search:
         got, wanted = (torch.cat(side).nan_to_num(0, 0, 0) for side in zip(*pairs, strict=True))
         return _Trial(profile, pair, got, wanted, self.model.epsilon)
 
+    def _profile(self) -> tuple[Profile, Tensor]:
+        """The first example's cost and output. Only a first trial may take the plain call's."""
+        row, profile, output = tuple(x[:1] for x in self.inputs), self.watched, self.plain
+        if profile is None or output is None:
+            with watch_modules(self.model.forward_func) as profile:
+                output = self._run(self.model.convention, row, self.first)
+        self.watched = None
+        profile.allow_for(row)
+        profile.row_cost += output.numel()
+        return profile, output
+
     def _passes(
         self, convention: Convention, pair: Tensor, contested: bool
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield outputs, and what they should be: rows alone, repeated, and out of order."""
-        n, first, some = len(self.everyone), self.everyone[:1], self.some
+        n, first, some = len(self.everyone), self.first, self.some
         most = self.model.rows_per_pass if type(convention) is Convention else _FEW
 
         def alone(rows: Tensors) -> Tensor:
@@ -257,7 +271,7 @@ class _Search:
         if again is None or trial.agrees(_PRECISE / 10, again.got):
             return False
         if not trial.agrees(_COARSE):
-            raise not_deterministic(self.model.forward_func, self.seen)
+            raise not_deterministic(self.model.forward_func, trial.profile)
         return True
 
     def _bound_passes(self, profile: Profile) -> None:

@@ -51,16 +51,18 @@ class Model:
         output = self.raw(rows, examples)
         precise = output.dtype if output.is_floating_point() else torch.float32
         self.epsilon = self.epsilon or torch.finfo(precise).eps
+        if output.dtype == torch.float32 and output.device == examples.device:
+            return output
         return moved(output.to(torch.promote_types(precise, torch.float32)), examples.device)
 
     def raw(self, rows: Tensors, examples: Tensor) -> Tensor:
         """The same, in the type that the model returns."""
-        self._last_rows = len(rows[0])
+        self._last_rows = rows[0].shape[0]
         return self.convention.run(self._forward, rows, examples)
 
     def _forward(self, rows: Tensors, examples: Tensor) -> Tensor:
-        n_rows = len(rows[0])
-        repeats = n_rows // len(examples)
+        n_rows = rows[0].shape[0]
+        repeats = n_rows // examples.numel()
         extra = self.extras.for_rows(self.convention.reading, examples, repeats)
         if self.budget is not None:
             self.budget.guard(examples, repeats)

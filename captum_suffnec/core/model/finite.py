@@ -1,5 +1,6 @@
 """Refusing NaN and infinity from the model, by the number of the example."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 def check_finite(values: Tensor, examples: Tensor, when: str) -> None:
     """Raise if any of ``(E, ...)`` predictions is NaN or infinite."""
-    if values.sum().isfinite():  # one reduction settles nearly every call
+    if math.isfinite(values.sum().item()):  # one reduction settles nearly every call
         return
     broken = examples[~values.isfinite().reshape(len(examples), -1).all(1)]
     if len(broken):

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from captum_suffnec.core.arguments import Tensors
-from captum_suffnec.core.model.calling import Model, owner_of
+from captum_suffnec.core.model.calling import owner_of
 from captum_suffnec.modes import is_training
 
 _FIXED_NOISE = (
@@ -55,15 +55,6 @@ class Profile:
 
 class TrainingModeError(ValueError):
     """A module is about to draw noise, or to update its statistics."""
-
-
-def profile_row(model: Model, row: Tensors, example: Tensor) -> tuple[Profile, Tensor]:
-    """Run one row, and return its profile and output."""
-    with watch_modules(model.forward_func) as profile:
-        output = model(tuple(x.clone() for x in row), example)
-    profile.allow_for(row)
-    profile.row_cost += output.numel()
-    return profile, output
 
 
 @contextmanager

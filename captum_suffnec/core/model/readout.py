@@ -61,7 +61,9 @@ class Readout:
     def on_columns(self, columns: Tensor) -> "Readout":
         """Return a readout of one place in each example's flattened output."""
         other = copy.copy(self)
-        if self.shape:
+        if len(self.shape) == 1 == len(columns):  # a view is cheaper than a gather
+            other._shared, other._each = (int(columns),), None
+        elif self.shape:
             # torch.unravel_index imports SymPy, which takes longer than a small search.
             strides = [math.prod(self.shape[dim + 1 :]) for dim in range(len(self.shape))]
             pairs = zip(strides, self.shape, strict=True)
@@ -91,8 +93,7 @@ class Readout:
         activated = self.activate(output)
         if not isinstance(activated, Tensor) or activated.shape[:1] != output.shape[:1]:
             raise ValueError("activation must return a tensor with one row per row of output.")
-        alone = torch.cat([self.activate(row) for row in output.split(1)])
-        if not torch.allclose(alone, activated, rtol=1e-3, atol=1e-5, equal_nan=True):
+        if callable(self._activation) and not self._is_rowwise(output, activated):
             raise ValueError(
                 "activation for one row depends on the rest of the batch: check its dimension."
             )
@@ -107,6 +108,10 @@ class Readout:
                     f"target {tuple(target)} is outside one example's output, of shape {shape}. "
                     "For a model with one output per example, leave target out."
                 )
+
+    def _is_rowwise(self, output: Tensor, activated: Tensor) -> bool:
+        alone = torch.cat([self.activate(row) for row in output.split(1)])
+        return torch.allclose(alone, activated, rtol=1e-3, atol=1e-5, equal_nan=True)
 
     def activate(self, output: Tensor) -> Tensor:
         if self._activation == "softmax":

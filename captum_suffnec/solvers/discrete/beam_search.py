@@ -12,9 +12,10 @@ from captum_suffnec.solvers.discrete.surrogate import Surrogate
 
 # Between full sweeps, only the most promising features are added, and the least useful dropped.
 ADDED, _DROPPED = 64, 8
+_AHEAD = 16  # drops that one pass tries, where a pass costs more than its rows
 # A guided search spends this many sets per feature and per place in the set, up to a limit.
 _BUDGET, _MOST_PLACES = 3.5, 6
-_GUIDED_ROUNDS, _GUIDED_BATCH = 44, 8
+_GUIDED_ROUNDS, _GUIDED_BATCH, _DRY_ROUNDS = 44, 8, 3
 # Shares of rho(f(x), f_empty): where a guided search stops, and where pruning is worth a try.
 _CLOSE_ENOUGH, _POOR = 0.001, 0.05
 
@@ -70,7 +71,9 @@ class Search:
                 return best
 
     def _prune(self, chosen: int) -> Steps[int]:
-        return self.cache.prune(chosen, self.allowed, self.cache.passing.__contains__)
+        cheap = not self.guided and self.cache.objective.rows_per_set <= 2
+        passes = self.cache.passing.__contains__
+        return self.cache.prune(chosen, self.allowed, passes, ahead=_AHEAD if cheap else 1)
 
     def _leaders(self, sets: Iterable[int], n: int) -> list[int]:
         return heapq.nsmallest(n, sets, key=self.gaps.__getitem__)
@@ -116,10 +119,13 @@ class Search:
             return 0 if done else budget + self.inherited - len(self.gaps)
 
         stalled = 0  # rounds with no better set; each moves on to the next of the leading sets
+        dry = 0  # rounds in a row in which the surrogate knew of no untried set
         for _ in range(_GUIDED_ROUNDS if self.guided else 0):
             if (n := int(min(_GUIDED_BATCH, room()))) < 1:
                 return
             (suggested,) = self._surrogate.suggest(torch.tensor([most]), n, stalled)
+            if (dry := 0 if suggested else dry + 1) == _DRY_ROUNDS:
+                break
             before = self.cache.best(most)
             yield from self.cache.require(suggested)
             stalled = stalled + 1 if self.cache.best(most) == before else 0

@@ -35,6 +35,7 @@ class Cache:
         self.values: dict[int, list[float]] = {}
         self.passing: set[int] = set()
         self._leaders = {0: 0}  # the set of least gap at each size
+        self._choice: tuple[tuple[tuple[int, float], ...], int] = (), 0
 
     def require(self, sets: Iterable[int]) -> Steps[None]:
         if missing := [one for one in dict.fromkeys(sets) if one not in self.gaps]:
@@ -56,8 +57,11 @@ class Cache:
 
     def choose(self, sets: Sequence[int]) -> int:
         """The one of these known sets that the objective prefers."""
-        gaps = self.objective.tolerance.new_tensor([[self.gaps[one] for one in sets]])
-        return sets[int(self.objective.best(self.rows(sets).unsqueeze(0), gaps))]
+        known = tuple((one, self.gaps[one]) for one in sets)
+        if self._choice[0] != known:  # a search asks again and again
+            gaps = self.objective.tolerance.new_tensor([[gap for _, gap in known]])
+            self._choice = known, sets[int(self.objective.best(self.rows(sets)[None], gaps))]
+        return self._choice[1]
 
     def best(self, most: int) -> int:
         """The best known set of at most ``most`` features."""
@@ -67,22 +71,29 @@ class Cache:
         return to_rows(sets, self.objective.allowed)
 
     def prune(
-        self, chosen: int, suspects: int, will_do: Callable[[int], bool], most: float = np.inf
+        self,
+        chosen: int,
+        suspects: int,
+        will_do: Callable[[int], bool],
+        most: float = np.inf,
+        ahead: int = 1,
     ) -> Steps[int]:
         """Drop ever smaller runs of the suspects, weakest first, while what is left will do.
 
-        Gives up once the runs that must stay are too many to fit ``most`` features.
+        Gives up once the runs that must stay are too many to fit ``most`` features. Each pass also
+        tries the next runs, up to ``ahead`` in all, which spends rows to spare passes.
         """
         yield from self.require([chosen])
         run = (chosen & suspects).bit_count()
         while True:
             run, before = max(1, run // 2), chosen
             order = sorted(members(chosen & suspects), key=lambda one: -self.gaps.get(one, 0.0))
-            for start in range(0, len(order), run):
-                smaller = chosen - sum(order[start : start + run])
-                yield from self.require([smaller])
-                if will_do(smaller):
-                    chosen = smaller
+            runs = [sum(order[start : start + run]) for start in range(0, len(order), run)]
+            for place, dropped in enumerate(runs):
+                if chosen - dropped not in self.gaps:
+                    yield from self.require(chosen - one for one in runs[place : place + ahead])
+                if will_do(chosen - dropped):
+                    chosen -= dropped
             if (run == 1 and chosen == before) or chosen.bit_count() > 2 * most * run:
                 return chosen
 

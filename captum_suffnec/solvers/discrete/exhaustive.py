@@ -79,6 +79,8 @@ class Exhaustive(Solver):
 
 def group_rows(*patterns: Tensor) -> list[Tensor]:
     """Group the indices of equal rows."""
+    if len(patterns[0]) == 1:
+        return [patterns[0].new_zeros(1, dtype=torch.long)]
     groups: dict[bytes, list[int]] = {}
     for index, row in enumerate(torch.cat(patterns, 1).cpu().numpy()):
         groups.setdefault(row.tobytes(), []).append(index)
@@ -101,6 +103,7 @@ class _Sweep:
         nothing = self._allowed.new_zeros(self._singles.shape)
         goals = [objective.goal for objective in objectives]
         self._best = {0: (torch.stack([goal.scale[:, 0] for goal in goals]), nothing)}
+        self._unsettled = self._best[0][0] > first.tolerance
         complete = torch.equal(self._allowed, self._game.removable[first.goal.examples[0]])
         if complete:
             full = torch.stack([goal.gaps(goal.of_full_set())[:, 0] for goal in goals])
@@ -123,8 +126,8 @@ class _Sweep:
                     self._evaluate_block(sets, size, chunk)
                     self.reported += share * len(sets) * len(chunk)
                     advance(share * len(sets) * len(chunk))
-        least = self._found(size)[0].amin(2)
-        self.active = self.active[(least > self._objectives[0].tolerance).any(0)[self.active]]
+        self._unsettled &= self._best[size][0] > self._objectives[0].tolerance
+        self.active = self._unsettled.any(0).nonzero().squeeze(1)
 
     def _evaluate_block(self, sets: Tensor, size: int, chunk: Tensor) -> None:
         whole = len(chunk) == len(self._objectives[0])
@@ -142,10 +145,13 @@ class _Sweep:
     def _record(self, gaps: Tensor, sets: Tensor, size: int, chunk: Tensor) -> None:
         if size == 1:
             self._singles[:, chunk.unsqueeze(1), sets.byte().argmax(1)] = gaps
+        gap, index = gaps.min(2)
+        if size not in self._best and gap.shape == self._unsettled.shape:
+            self._best[size] = (gap, sets[index])
+            return
         if size not in self._best:
             self._best[size] = (self._best[0][0] + math.inf, self._best[0][1].clone())
         best_gap, best_set = self._best[size]
-        gap, index = gaps.min(2)
         better = (gap < best_gap[:, chunk]).unsqueeze(2)
         best_set[:, chunk] = sets[index].where(better, best_set[:, chunk])
         best_gap[:, chunk] = gap.minimum(best_gap[:, chunk])
