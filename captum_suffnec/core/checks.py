@@ -78,8 +78,8 @@ def read_robust(game: Game, robust: Any) -> bool:
         raise TypeError(f"robust must be True, False or None, got {robust!r}.")
     if robust and not any(checkable(game)):
         raise ValueError(
-            "robust=True needs float inputs with dimensions in space or time: pass smooth_dims, "
-            "such as smooth_dims=1 for a (batch, time, channel) series, or leave robust out."
+            "robust=True needs float inputs with dimensions in space or time: pass a layout, "
+            "such as 'BTC' for a (batch, time, channel) series, or smooth_dims, or no robust."
         )
     return any(checkable(game)) if robust is None else bool(robust)
 

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import torch
@@ -16,8 +15,6 @@ from captum_suffnec.core.arguments import (
     rows_of,
     widest_float,
 )
-
-_MOST_COLOURS = 4
 
 
 @dataclass(frozen=True)
@@ -186,65 +183,3 @@ def format_whole_numbers(
 
     entries = zip(per_input(value, len(inputs), name), inputs, strict=True)
     return tuple(None if entry is None else convert(entry, x) for entry, x in entries)
-
-
-def format_dims(
-    shared_dims: Any, smooth_dims: Any, inputs: Tensors, per_token: bool
-) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
-    """Return each input's shared and smooth dimensions, with defaults filled in."""
-    shared = _read_dims(shared_dims, inputs, "shared_dims")
-    smooth = _read_dims(smooth_dims, inputs, "smooth_dims")
-    return [
-        _default_dims(x.shape, own_shared, own_smooth, per_token)
-        for x, own_shared, own_smooth in zip(inputs, shared, smooth, strict=True)
-    ]
-
-
-def _default_dims(
-    shape: torch.Size,
-    shared: tuple[int, ...] | None,
-    smooth: tuple[int, ...] | None,
-    per_token: bool,
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    rank = len(shape)
-    spatial = rank in (4, 5)
-    channels = _channel_dim(shape) if spatial and not per_token else 1
-    if shared is None:
-        shared = (channels,) if spatial else (2,) if per_token and rank == 3 else ()
-        if smooth and set(shared) & set(smooth):  # the channels must be elsewhere
-            shared = tuple(dim for dim in range(1, rank) if dim not in smooth)
-    if smooth is None:
-        smooth = tuple(dim for dim in range(1, rank) if spatial and dim not in shared)
-        smooth = tuple(dim for dim in smooth if shared or dim != channels)
-    if set(shared) & set(smooth):
-        raise ValueError(f"shared_dims {shared} and smooth_dims {smooth} must not overlap.")
-    return shared, smooth
-
-
-def _channel_dim(shape: torch.Size) -> int:
-    """Dimension 1, unless grey or colour channels lie just before or after the picture instead."""
-    if shape[1] in (1, 3):
-        return 1
-    if len(shape) == 5 and shape[2] in (1, 3) and min(shape[3:]) > _MOST_COLOURS:
-        return 2
-    last = shape[-1] in (1, 3, 4) and min(shape[-3:-1]) > _MOST_COLOURS
-    return len(shape) - 1 if last else 1
-
-
-def _read_dims(value: Any, inputs: Tensors, name: str) -> list[tuple[int, ...] | None]:
-    bare = isinstance(value, tuple) and all(isinstance(dim, Integral) for dim in value)
-    entries = per_input((value,) if bare and len(inputs) == 1 else value, len(inputs), name)
-    return [
-        None if entry is None else _positive_dims(entry, x.dim(), name)
-        for entry, x in zip(entries, inputs, strict=True)
-    ]
-
-
-def _positive_dims(entry: Any, rank: int, name: str) -> tuple[int, ...]:
-    dims = entry if isinstance(entry, tuple | list) else (entry,)
-    if not all(isinstance(dim, Integral) and 0 < abs(int(dim)) < rank for dim in dims):
-        raise ValueError(
-            f"{name} must name dimensions from 1 to {rank - 1} of a {rank}-D input "
-            f"(0 is the batch), got {entry!r}."
-        )
-    return tuple(sorted({int(dim) % rank for dim in dims}))

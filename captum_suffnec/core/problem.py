@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from captum_suffnec.core.arguments import Tensors, format_inputs
 from captum_suffnec.core.columns import by_name
 from captum_suffnec.core.distance import Distance, DistanceFunction
-from captum_suffnec.core.features import Features, format_dims, format_whole_numbers
+from captum_suffnec.core.features import Features, format_whole_numbers
 from captum_suffnec.core.game import Game
+from captum_suffnec.core.layouts import format_dims
 from captum_suffnec.core.model.agreement import Settled, settle
 from captum_suffnec.core.model.calling import Model, borrowed, outside_autocast
 from captum_suffnec.core.model.decision import Decision, decide, join_decisions
@@ -43,6 +44,7 @@ def open_game(
     reference: Any = None,
     n_samples: int | None = None,
     fixed: Any = None,
+    layout: Any = None,
     shared_dims: Any = None,
     smooth_dims: Any = None,
     internal_batch_size: int | None = None,
@@ -70,7 +72,7 @@ def open_game(
             model, settled, tensors, removed = _at_layer(
                 model, layer, tensors, baselines, reference, activation, internal_batch_size
             )
-        dims = format_dims(shared_dims, smooth_dims, tensors, per_token)
+        dims = format_dims(shared_dims, smooth_dims, tensors, per_token, layout)
         groups = format_whole_numbers(feature_mask, tensors, "feature_mask", per_token)
         held = format_whole_numbers(fixed, tensors, "fixed", per_token)
         features = Features(tensors, groups, held, dims, per_token)

@@ -95,6 +95,14 @@ class FeatureKeywords(TypedDict, total=False):
             "For a tuple of inputs, one per input."
         ),
     ]
+    layout: Annotated[
+        str | tuple[str | None, ...] | None,
+        Keyword(
+            "A letter for each dimension: B (batch), T (time), C (channels) and D, H, W (space), "
+            'as in ``"BTC"`` or ``"BCT"`` for a series and ``"BTCHW"`` for a video. It sets the '
+            "defaults of the next two. For a tuple of inputs, one per input."
+        ),
+    ]
     shared_dims: Annotated[
         Dims,
         Keyword(

@@ -33,8 +33,8 @@ class Blur(FixedReference):
             raise ValueError(f"reference=Blur() needs float inputs, got {inputs.dtype}.")
         if not smooth_dims:
             raise ValueError(
-                "reference=Blur() does not know which dimensions to blur: pass smooth_dims, "
-                "such as smooth_dims=1 for a (batch, time, channel) series."
+                "reference=Blur() does not know which dimensions to blur: pass a layout, "
+                "such as 'BTC' for a (batch, time, channel) series, or smooth_dims."
             )
         # Dividing by the blurred weights keeps borders and missing values from darkening it.
         known = inputs.isfinite()

@@ -31,7 +31,7 @@ class Interpolate(SampledReference):
         if not smooth_dims:
             raise ValueError(
                 "reference=Interpolate() does not know along which dimensions to fill: pass "
-                "smooth_dims, such as smooth_dims=1 for a (batch, time, channel) series."
+                "a layout, such as 'BTC' for a (batch, time, channel) series, or smooth_dims."
             )
         bound = copy.copy(self)
         bound._dims = smooth_dims

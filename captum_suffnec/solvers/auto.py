@@ -11,6 +11,7 @@ from captum_suffnec.core.objective import Objective
 from captum_suffnec.solvers.base import Solver
 from captum_suffnec.solvers.cascade import Cascade
 from captum_suffnec.solvers.discrete.beam import Beam
+from captum_suffnec.solvers.discrete.elimination import Windows
 from captum_suffnec.solvers.discrete.exhaustive import Exhaustive
 from captum_suffnec.solvers.discrete.halving import Halving
 from captum_suffnec.solvers.discrete.halving_first import HalvingFirst
@@ -119,6 +120,8 @@ def _by_gradients(objective: Objective, n: int, found: Gradients) -> Solver | No
     dear = _set_cost(game) > _DEAR_SET and n > _MANY
     if _on_tokens(game) and (found.informative or dear):
         return Swap() if found.informative else HalvingFirst(Swap())
+    if not found.informative and Windows.suits(game, n):
+        return Windows()
     # A derived game has slopes of its own, where the model's are flat.
     derived = found.flat and game.plain is not game and n > beam.max_features
     if found.informative or derived:
@@ -132,8 +135,8 @@ def _in_cascade(objective: Objective, first: Solver) -> Solver:
     """Follow up a soft mask, and under a size also a cheap beam, whose growth is greedy."""
     game = objective.game
     open_ = isinstance(first, Gumbel) or (first is _CHEAP_BEAM and not objective.minimises_size)
-    # Single swaps would fray a smooth set, and a derived game's gap has no goal to land on.
-    suited = open_ and game.plain is game and not game.features.smooth
+    # Single swaps would fray a picture's set, and a derived game's gap has no goal to land on.
+    suited = open_ and game.plain is game and (game.features.is_series or not game.features.smooth)
     return Cascade(first, _allowance(game)) if suited else first
 
 

@@ -38,7 +38,14 @@ from captum_suffnec.runs.targets import are_labels, has_one_output
 from captum_suffnec.visualization.thumbnails import thumbnail
 
 # Of the problem, what our classes take in a call, and what when they are constructed.
-_OWN_OPTIONS = ("reference", "n_samples", "shared_dims", "smooth_dims", "internal_batch_size")
+_OWN_OPTIONS = (
+    "reference",
+    "n_samples",
+    "layout",
+    "shared_dims",
+    "smooth_dims",
+    "internal_batch_size",
+)
 _QUESTION = ("activation", "distance")
 _LEAST_SLACK = 1e-3  # rounding can swap two features in a ranking
 

@@ -70,8 +70,8 @@ class Beam(Solver):
         if n_features > self.max_features:
             raise ValueError(
                 f"A search without gradients takes up to {self.max_features:,} features, and "
-                f"there are {n_features:,}. Group them with feature_mask (superpixels, words, "
-                "windows), or raise solvers.Beam(max_features=...)."
+                f"there are {n_features:,}. Group them with feature_mask (superpixels, words), "
+                "give a series its layout, such as 'BTC', or raise solvers.Beam(max_features=...)."
             )
         solutions = list(map(empty_solution, objectives))
         step = max(1, _FEATURES_TOGETHER // n_features)
