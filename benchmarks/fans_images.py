@@ -1,8 +1,10 @@
-"""The FANS poster's table, with our gaps and PNS added, and the time of a batch."""
+"""The FANS poster's table, with the top set's PNS and pieces added."""
 
 import argparse
+import time
 import warnings
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import quantus
@@ -10,11 +12,12 @@ import small_images
 import torch
 from captum import attr
 from captum.metrics import infidelity, sensitivity_max
-from common import median_seconds, print_table
+from common import print_table
 from quantus.functions.perturb_func import baseline_replacement_by_mask
+from scipy import ndimage
 from torch import nn
 
-from captum_suffnec import FANSAttribution, metrics
+from captum_suffnec import FANSAttribution
 
 
 def methods(model, shape):
@@ -35,10 +38,17 @@ def methods(model, shape):
         scores = torch.cat([explain(row, target=t) for row, t in zip(rows, target, strict=True)])
         return (scores,) if isinstance(inputs, tuple) else scores
 
+    def positive_ig(inputs, target):
+        (scores,) = ig(inputs if isinstance(inputs, tuple) else (inputs,), target=target)
+        return (scores.relu(),) if isinstance(inputs, tuple) else scores.relu()
+
+    ig = partial(attr.IntegratedGradients(probability).attribute, internal_batch_size=1000)
+    fans = FANSAttribution(model, activation="softmax").attribute
     zero = torch.zeros(1, *shape)
     return {
         "Saliency": attr.Saliency(probability).attribute,
-        "IG": partial(attr.IntegratedGradients(probability).attribute, internal_batch_size=1000),
+        "IG": ig,
+        "IG, positive part": positive_ig,
         "DeepLift": attr.DeepLift(probability).attribute,
         "GradientShap": partial(
             attr.GradientShap(probability).attribute, baselines=zero, n_samples=20
@@ -52,7 +62,8 @@ def methods(model, shape):
         "FeatureAblation": partial(
             attr.FeatureAblation(probability).attribute, feature_mask=pixels
         ),
-        "FANS": partial(FANSAttribution(model, activation="softmax").attribute, robust=False),
+        "FANS": fans,
+        "FANS, robust=False": partial(fans, robust=False),
     }
 
 
@@ -69,13 +80,14 @@ def all_channels(arr, mask, perturb_baseline, **_):
 def evaluate(model, x, target, name, method):
     torch.manual_seed(0)
     np.random.seed(0)
+    start = time.process_time()
     scores = method(x, target=target).detach()
+    seconds = time.process_time() - start
     arrays = {"x_batch": x.numpy(), "y_batch": target.numpy(), "device": "cpu", "model": model}
     arrays["a_batch"] = scores.mean(1, keepdim=True).numpy()
-    options = {"target": target, "activation": "softmax"}
     per_pixel = scores.mean(1, keepdim=True)
     ranks = per_pixel.flatten(1).argsort(1, descending=True).argsort(1).view_as(per_pixel)
-    top = scores > 0.5 if name == "FANS" else ranks < 0.1 * ranks[0].numel()
+    top = scores > 0.5 if name.startswith("FANS") else ranks < 0.1 * ranks[0].numel()
     test = FANSAttribution(model, activation="softmax").score(x, top, target=target, seed=1)
     probability = nn.Sequential(model, nn.Softmax(1))
     unfaithful = infidelity(
@@ -91,10 +103,10 @@ def evaluate(model, x, target, name, method):
         "max-sensitivity": sensitivity_max(method, x, target=target, max_examples_per_batch=len(x))
         .mean()
         .item(),
-        "sufficiency gap": metrics.sufficiency_gap(model, x, top, **options).mean().item(),
-        "necessity gap": metrics.necessity_gap(model, x, top, **options).mean().item(),
         "PNS": test.pns.mean().item(),
         "PNS at noise": test.pns_at_noise.mean().item(),
+        "pieces": int(np.median([ndimage.label(one[0], np.ones((3, 3)))[1] for one in top])),
+        "ms per image": round(1000 * seconds / len(x)),
     }
 
 
@@ -104,28 +116,28 @@ def main():
     parser.add_argument("cifar10", help="a zip of SPLIT/CLASS/N.jpg files")
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--only", choices=["Fashion-MNIST", "MNIST", "CIFAR-10"])
+    parser.add_argument("--methods", nargs="+", help="some of the table's rows")
+    parser.add_argument("--cache", type=Path, help="a folder that keeps the trained models")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     datasets = {
-        "Fashion-MNIST": small_images.fashion_mnist(arguments.fashion_mnist),
-        "MNIST": small_images.mnist(),
-        "CIFAR-10": small_images.cifar10(arguments.cifar10),
+        "Fashion-MNIST": partial(small_images.fashion_mnist, arguments.fashion_mnist),
+        "MNIST": small_images.mnist,
+        "CIFAR-10": partial(small_images.cifar10, arguments.cifar10),
     }
-    for name, (train, (x, y)) in datasets.items():
-        if arguments.only not in (None, name):
-            continue
-        model = small_images.train_lenet(*train)
+    for name in [arguments.only] if arguments.only else datasets:
+        train, (x, y) = datasets[name]()
+        cache = arguments.cache and arguments.cache / f"{name}.pt"
+        model = small_images.train_lenet(*train, cache=cache).requires_grad_(False)
         predicted = model(x).argmax(1)
         accuracy = (predicted == y).float().mean()
         x, target = x[: arguments.count], predicted[: arguments.count]
-        all_methods = methods(model, x.shape[1:])
-        batch = partial(all_methods["FANS"], x[:50], target=target[:50])
-        (seconds,) = median_seconds(batch, repeats=5)
+        known = methods(model, x.shape[1:])
         rows = [
-            {"method": n} | evaluate(model, x, target, n, one) for n, one in all_methods.items()
+            {"method": one} | evaluate(model, x, target, one, known[one])
+            for one in arguments.methods or known
         ]
         print_table(f"{name}, {len(x)} test images, accuracy {accuracy:.1%}", rows)
-        print(f"FANS, batch of 50: {1000 * seconds / 50:.1f} ms per image")
 
 
 if __name__ == "__main__":

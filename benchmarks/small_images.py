@@ -56,13 +56,21 @@ def cifar10(path):
     return splits
 
 
-def train_lenet(x, y, steps=2500):
+def train_lenet(x, y, steps=2500, cache=None):
+    """``cache`` is a file that keeps the weights for the next run."""
     torch.manual_seed(0)
     convolutions = [nn.Conv2d(x.shape[1], 6, 5), nn.ReLU(), nn.MaxPool2d(2)]
     convolutions += [nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()]
     width = nn.Sequential(*convolutions)(x[:1]).shape[1]
     head = [nn.Linear(width, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10)]
-    return _train(nn.Sequential(*convolutions, *head), x, y, steps)
+    model = nn.Sequential(*convolutions, *head)
+    if cache and cache.exists():
+        model.load_state_dict(torch.load(cache))
+        return model.eval()
+    _train(model, x, y, steps)
+    if cache:
+        torch.save(model.state_dict(), cache)
+    return model
 
 
 def train_convnet(x, y, steps=1000):

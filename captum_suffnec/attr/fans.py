@@ -9,7 +9,7 @@ from typing_extensions import Unpack
 from captum_suffnec.attr.base import SetAttribution, logged, warn_about
 from captum_suffnec.attr.keywords import NO_TOLERANCE, FANSKeywords, ScoreKeywords
 from captum_suffnec.attr.results import read_names, to_explanation
-from captum_suffnec.core.arguments import TensorOrTuple
+from captum_suffnec.core.arguments import TensorOrTuple, Tensors
 from captum_suffnec.core.capping import capped
 from captum_suffnec.core.checks import make_checks, read_robust
 from captum_suffnec.core.constraints import (
@@ -21,17 +21,14 @@ from captum_suffnec.core.objective import make_objective
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.core.selection import open_sets
 from captum_suffnec.fans.dual_stage import DualStageTest, split_pool_options
-from captum_suffnec.fans.gains import mean_gains
 from captum_suffnec.fans.score import FANSScore
 from captum_suffnec.fans.score_game import ScoreGame
+from captum_suffnec.fans.search import GUMBEL, find_graded_sets
+from captum_suffnec.fans.shapley import shapley_values
 from captum_suffnec.interface.signatures import public
-from captum_suffnec.solvers import Gumbel
 from captum_suffnec.solvers.auto import read_solver
-from captum_suffnec.solvers.pipeline import report, run_solvers
+from captum_suffnec.solvers.pipeline import report
 from captum_suffnec.validation import check_count
-
-# The stand-in has no exact value to land on, so it needs fewer steps than a mask.
-_GUMBEL = Gumbel(steps=50)
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -72,8 +69,8 @@ class FANSAttribution(SetAttribution):
         """Return the ``attributions`` of :meth:`explain`, and warn where its status is a caveat.
 
         Returns:
-            Float tensors shaped like the inputs, in [0, 1]. They rank the features, and
-            exceed 0.5 exactly on the chosen set.
+            Float tensors shaped like the inputs, in [0, 1]. They rise with each feature's gain
+            in the test, and exceed 0.5 exactly on the chosen set.
         """
         return self._attributions(
             self.explain(
@@ -91,7 +88,7 @@ class FANSAttribution(SetAttribution):
         feature_mask: Any = None,
         **options: Unpack[FANSKeywords],
     ) -> FANSExplanation:
-        """Find the set of highest PNS within ``size``, and test it on other samples.
+        """Find a set of high PNS within ``size``, and test it on other samples.
 
         Returns:
             Each example's set, with its gaps and its PN, PS and PNS.
@@ -104,7 +101,7 @@ class FANSAttribution(SetAttribution):
         robust, most = problem.pop("robust", None), problem.pop("max_evaluations", None)
         given_names = problem.get("feature_names"), problem.pop("class_names", None)
         constraint, chosen = Size(DEFAULT_SIZE if size is None else size), read_solver(solver)
-        chosen = _GUMBEL if solver == "gumbel" else chosen
+        chosen = GUMBEL if solver == "gumbel" else chosen
         pool, problem = split_pool_options(problem)
         problem |= {"baselines": baselines, "target": target, "feature_mask": feature_mask}
         problem["additional_forward_args"] = additional_forward_args
@@ -118,14 +115,16 @@ class FANSAttribution(SetAttribution):
             objective = make_objective(scores, constraint, 1.0, game.features.available)
             objective = replace(objective, compact=compact and game.features.smooth)
             searched = game.everyone[~scores.trivial & (objective.max_size > 0)]
-            (solution,), solvers = run_solvers([objective], searched, chosen, _GUMBEL)
+            solution, solvers, values = find_graded_sets(objective, searched, chosen)
             verdict = test.score(solution.sets)
             both_sides = make_objective(game, constraint, 0.5, objective.allowed, None, checks)
             outcome = report(both_sides, solution, solvers, scores.trivial.tolist(), False)
             result = to_explanation(game, outcome, self._gives_tuples(inputs), names)
+            graded = _like(result.attributions, game.features.to_inputs(values))
         pairs = zip(result.status, verdict.status, strict=True)
         status = [tested if own == "found" else own for own, tested in pairs]
-        return FANSExplanation(**vars(verdict) | vars(replace(result, status=status)))
+        result = replace(result, attributions=graded, status=status)
+        return FANSExplanation(**vars(verdict) | vars(result))
 
     @public()
     def score(
@@ -174,8 +173,15 @@ class FANSAttribution(SetAttribution):
         check_count(n_sets, "n_sets")
         pool, problem = split_pool_options({**options, **self._model_options})
         with open_game(self.forward_func, inputs, **problem) as game:
-            gains = mean_gains(DualStageTest(game, **pool), n_sets)
+            gains = shapley_values(DualStageTest(game, **pool), n_sets)
             parts = game.features.to_inputs(gains)
         sparse = torch.isnan(gains).any(1).tolist()
         warn_about(["sparse" if flag else "found" for flag in sparse], stacklevel=3)
         return parts if self._gives_tuples(inputs) else parts[0]
+
+
+def _like(model: TensorOrTuple, parts: Tensors) -> TensorOrTuple:
+    """Give ``parts`` the form and the dtypes of ``model``."""
+    if isinstance(model, tuple):
+        return tuple(map(torch.Tensor.to, parts, model))
+    return parts[0].to(model)

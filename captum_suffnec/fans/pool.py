@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.arguments import rows_of
+from captum_suffnec.core.arguments import Tensors, rows_of
 from captum_suffnec.core.game import Game
+from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.removal import Removal
 from captum_suffnec.core.sides import BOTH, side_masks
 from captum_suffnec.fans.sources import Source
@@ -63,6 +66,29 @@ class _PoolRemoval(Removal):
 
 
 @dataclass(frozen=True)
+class _PoolGame(Game):
+    """Copies of a row of ids often agree on all that a set keeps, and then need only one pass."""
+
+    def outputs(self, rows: Tensors, examples: Tensor, path: FastPath, log_odds: bool) -> Tensor:
+        if any(x.is_floating_point() for x in rows):
+            return super().outputs(rows, examples, path, log_odds)
+        lead = rows[0].shape[:3]
+        owners, flat = examples.repeat_interleave(lead[1:].numel()), [x.flatten(0, 2) for x in rows]
+        keys = torch.cat([x.reshape(len(x), x[0].numel()).long() for x in (owners, *flat)], 1)
+        first, inverse = distinct_rows(keys)
+        distinct = tuple(x[first][:, None, None] for x in flat)
+        return super().outputs(distinct, owners[first], path, log_odds)[inverse].view(*lead, -1)
+
+
+def distinct_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each distinct row first stands, and which of them every row is."""
+    values = np.ascontiguousarray(rows.cpu().numpy())
+    as_bytes = values.view(f"V{values[0].nbytes}")[:, 0]  # far quicker to sort than rows
+    _, first, inverse = np.unique(as_bytes, return_index=True, return_inverse=True)
+    return torch.tensor(first, device=rows.device), torch.tensor(inverse, device=rows.device)
+
+
+@dataclass(frozen=True)
 class Part:
     """Some slots of the pool. An axis of length 2 holds the set's side, then the rest's.
 
@@ -79,14 +105,25 @@ class Part:
     def take(self, places: Tensor) -> "Part":
         """Keep these ``(B or 1, m)`` places."""
         slots = self.slots.take_along_dim(places, 1)
-        return replace(self, slots=slots, weights=self.weights.take_along_dim(places[:, None], 2))
+        part = replace(self, slots=slots, weights=self.weights.take_along_dim(places[:, None], 2))
+        if "outputs" in vars(self):
+            vars(part)["outputs"] = self.outputs.take_along_dim(places.unsqueeze(2), 1)
+        return part
+
+    def input_alone(self) -> "Part":
+        """The input, as a pool of one."""
+        part = replace(self, slots=self.slots.new_zeros(1, 1), weights=self.weights[..., :1])
+        vars(part)["outputs"] = self.base.prediction.unsqueeze(1)
+        return part
 
     def _game(self, slots: Tensor, shakes: Sequence[Tensor | None]) -> Game:
         removals = tuple(
             _PoolRemoval(source.inputs, source.reference, source.fixed, source, slots, shake)
             for source, shake in zip(self.sources, shakes, strict=True)
         )
-        return replace(self.base, removals=removals, n_samples=slots.shape[1])
+        return replace(
+            _PoolGame(**fields_of(self.base)), removals=removals, n_samples=slots.shape[1]
+        )
 
     @cached_property
     def game(self) -> Game:
@@ -113,8 +150,13 @@ class Part:
 
     def changes(self, sets: Tensor, examples: Tensor) -> Tensor:
         """``(E, M, 2, n)``: how far perturbing each side moves each sample's output."""
-        values = self.game.samples(side_masks(~sets, BOTH), examples)
-        moves = self.base.distance(self.outputs[examples].unsqueeze(1), values)
+        keep = side_masks(~sets, BOTH)
+        inverse: Tensor | slice = slice(None)
+        if len(sets) == 1 and sets.shape[1] > 1:  # a set and its complement need the same passes
+            first, inverse = distinct_rows(keep[0])
+            keep = keep[:, first]
+        values = self.game.samples(keep, examples)
+        moves = self.base.distance(self.outputs[examples].unsqueeze(1), values)[:, inverse]
         return moves.unflatten(1, (-1, 2))
 
     def distances(self, sets: Tensor, examples: Tensor) -> Tensor:
@@ -163,3 +205,8 @@ class Part:
 def _unperturbed(game: Game) -> Tensor:
     everything = game.everyone.new_ones((1, 1, game.features.count), dtype=torch.bool)
     return game.samples(everything, game.everyone).squeeze(1)
+
+
+def fields_of(game: Game) -> dict[str, Any]:
+    """What builds another kind of game on the same problem."""
+    return {one.name: getattr(game, one.name) for one in fields(Game)}

@@ -356,7 +356,8 @@ def test_auto_searches_without_gradients_up_to_a_limit(entry, cut):
     x = torch.full((1, 5000), 2.0)
     method, options = entry.prepare(lambda rows: planted(cut(rows[:, :6])), x)
     result = method.explain(x[:, :600], **options)
-    assert result.solver == ["beam"] and chosen(result.mask) == {1, 3}
+    assert result.solver == ["gains" if "FANS" in entry.name else "beam"]
+    assert chosen(result.mask) == {1, 3}
     with pytest.raises(ValueError, match=r"2,048 features.*feature_mask"):
         method.explain(x, **options)
 

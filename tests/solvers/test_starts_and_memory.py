@@ -58,7 +58,8 @@ class SmallDevice(Recorder):
 @pytest.mark.parametrize("most", [1, 3])
 def test_running_out_of_memory_halves_the_pass_and_goes_on(entry, most):
     model, x = SmallDevice(planted, most), table().repeat(2, 1)
-    check(entry(model, x), planted, x)
+    small_pool = {"n_samples": 10} if "FANS" in entry.name else {}  # its rows go one at a time
+    check(entry(model, x, **small_pool), planted, x)
     assert model.failures > 0
 
 
