@@ -77,7 +77,7 @@ class OutlineSettings(NamedTuple):
     # A set that only just passes the checks fails under the next fill, so this asks for more than
     # half of the way; and a label outlasts half of its probability.
     check_limits: BySide = (0.4, 0.25)
-    passes: int = 34  # a side, after which a set that still fails is only grown
+    passes: int = 80  # a side. A set that still fails is only grown, often to the whole input
     strict_passes: int = 14  # after which those limits ease to half of the way,
     easing_passes: int = 14  # over this many
     sets_to_cut: int = 5  # of those that max_evaluations leaves, and that this may not take
