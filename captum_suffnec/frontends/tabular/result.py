@@ -31,7 +31,7 @@ class TableExplanation(Explanation):
         index: Each row's label.
         index_names: The names of the label's levels.
         classes: The model's own label for each class index, if it has any.
-        n_donors: The background rows on which every number is measured.
+        n_donors: The number of background rows that fill removed columns.
     """
 
     columns: list[str]

@@ -227,16 +227,20 @@ def stacked(background: Table, rows: Table) -> Table:
     """Both as one table of the kind of ``rows``."""
     if isinstance(rows.native, np.ndarray):
         background = ArrayTable(np.asarray(background.native))
-    if type(background) is not type(rows) or (
-        isinstance(rows, NarwhalsTable) and type(background.native) is not type(rows.native)
-    ):
-        kinds = (f"{type(one.native).__module__.partition('.')[0]}" for one in (rows, background))
+    if (own := _library(rows)) != (other := _library(background)):
         raise TypeError(
-            "rows is from {}, and background from {}. Pass both as the model takes them.".format(
-                *kinds
-            )
+            f"rows is from {own}, and background from {other}. Pass both as the model takes them."
         )
     return background.stack(rows)
+
+
+def _library(table: Table) -> str:
+    """Where a table is from. A subclass of a DataFrame or a tensor is from there too."""
+    if isinstance(table, PandasTable):
+        return "pandas"
+    if isinstance(table, ArrayTable):
+        return "torch" if isinstance(table.native, Tensor) else "numpy"
+    return type(table.native).__module__.partition(".")[0]
 
 
 def as_tensor(table: Table, like: Tensor) -> Table:
