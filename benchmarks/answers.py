@@ -19,6 +19,7 @@ from captum_suffnec import text
 ALPHAS = {"sufficient": 1, "necessary": 0}
 PEERS = {"ContextCite": Peers.context_cite, "Captum": Peers.leave_one_out}
 MAX_NEW_TOKENS = 32
+FIRST_SEED = 2000  # the default tolerances were chosen on lower ones
 
 
 class WrongAnswer(Exception):
@@ -89,7 +90,7 @@ def planted(model, tokenizer, arguments):
             record[f"{name} exact"] = set(top.tolist()) == case.planted
         return record
 
-    seeds = range(arguments.count // len(KINDS))
+    seeds = range(FIRST_SEED, FIRST_SEED + arguments.count // len(KINDS))
     table = answered((planted_case(kind, n, seed) for seed in seeds for kind in KINDS), measure)
     rows = []
     for kind, own in [*table.groupby("kind", sort=False), ("all", table)]:

@@ -205,7 +205,7 @@ def test_a_model_of_another_kind_is_named():
 )
 def test_a_user_of_captums_class_changes_an_import_and_a_name(inp):
     model, tokenizer = build("llama")
-    arguments = {"gen_args": {"max_new_tokens": 3}, "use_cached_outputs": False}
+    arguments = {"gen_args": {"max_new_tokens": 3, "pad_token_id": 1}, "use_cached_outputs": False}
     target = torch.tensor(greedy(model, tokenizer, inp.to_model_input(), 3))
     theirs = LLMAttribution(FeatureAblation(model), tokenizer).attribute(inp, **arguments)
     ours = text.LLMAttribution(NecessaryMask(model), tokenizer).attribute(inp, size=1, **arguments)

@@ -68,6 +68,15 @@ def test_a_score_may_need_two_sources_together(scale, wrap):
     assert explain(model, sources, boundary=scale / 2).selected == [4, 29]
 
 
+def test_a_set_is_called_sufficient_only_if_it_passes():
+    def model(prompt):
+        return str("alpha" in prompt and "beta" in prompt)
+
+    sources = context(alpha=[4], beta=[29])
+    assert "Sufficient: 2 of 32" in str(explain(model, sources, size=2))
+    assert "Sufficient" not in str(explain(model, sources, size=1))
+
+
 def test_the_default_tolerance_of_a_unified_set_asks_for_every_copy():
     result = explain(lambda prompt: float("alpha" in prompt), context(alpha=[1, 20]), alpha=0.5)
     assert result.selected == [1, 20]

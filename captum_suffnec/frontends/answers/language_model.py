@@ -1,6 +1,7 @@
 """A Hugging Face language model: its greedy answer, and how likely it finds a given one."""
 
 import inspect
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -44,6 +45,7 @@ class LanguageModel:
         self.is_causal = not model.config.is_encoder_decoder
         self.device = next(model.parameters()).device
         self._limit, self._prefix = most_tokens(model), PrefixCache(model)
+        self._room = sys.maxsize  # for an answer
         self._generated: dict[tuple[int, ...], tuple[Ids, Likelihood]] = {}
         forwards = {type(module).forward for module in model.modules()}  # it may be wrapped
         self._picks_logits = any(
@@ -84,18 +86,18 @@ class LanguageModel:
     def generate(self, prompt: Ids, max_new_tokens: int, **settings: Any) -> Ids:
         """The answer's tokens. ``settings`` are those of the model's ``generate``."""
         self._check_length(len(prompt), 1)
-        if self._limit > 0:
-            max_new_tokens = min(max_new_tokens, self._limit - len(prompt) * self.is_causal)
+        if self._limit > 0:  # a shorter prompt's answer is cut where the whole one's was
+            self._room = min(self._room, self._limit - len(prompt) * self.is_causal)
         ids, shared = torch.tensor([prompt], device=self.device), self._prefix.shared(prompt)
-        first = not self._generated
-        settings |= self._prefix.arguments(shared, 1) | {"max_new_tokens": max_new_tokens}
+        first, padding = not self._generated, self.tokenizer.pad_token_id or 0
         output = self.model.generate(
             input_ids=ids,
             attention_mask=torch.ones_like(ids),
-            pad_token_id=self.tokenizer.pad_token_id or self.tokenizer.eos_token_id or 0,
-            return_dict_in_generate=True,
-            output_logits=first,
-            **settings,
+            max_new_tokens=min(max_new_tokens, self._room),
+            **{"pad_token_id": padding}
+            | settings
+            | {"return_dict_in_generate": True, "output_logits": first}
+            | self._prefix.arguments(shared, 1),
         )
         answer = output.sequences[0, len(prompt) if self.is_causal else 1 :]
         self.n_tokens += len(prompt) - shared + len(answer) - self.is_causal

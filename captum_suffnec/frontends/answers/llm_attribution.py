@@ -119,9 +119,10 @@ class LLMAttribution:
 def _read_target(model: LanguageModel, prompt: str, target: Any, settings: dict[str, Any]) -> Ids:
     """As in Captum, a text is taken to the letter: no space is put before it."""
     if target is None:
-        return model.generate(
-            model.encode(prompt), **{"max_new_tokens": _CAPTUMS_LENGTH} | settings
-        )
+        ids, settings = model.encode(prompt), dict(settings)
+        total = settings.pop("max_length", None)
+        length = _CAPTUMS_LENGTH if total is None else total - len(ids) * model.is_causal
+        return model.generate(ids, **{"max_new_tokens": length} | settings)
     if isinstance(target, str):
         return model.tokenizer.encode(target, add_special_tokens=False)
     return torch.as_tensor(target).flatten().tolist()

@@ -1,6 +1,6 @@
 """The keys and values of the whole prompt, which spare a shorter one its shared beginning."""
 
-from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from captum_suffnec.frontends.text.encoding import text_config
@@ -34,7 +34,8 @@ class PrefixCache:
 
     def shared(self, ids: list[int]) -> int:
         """How many of these tokens need no pass. The last always does, for its logits."""
-        return shared_length(self._ids, ids[:-1])
+        pairs = zip(self._ids, ids[:-1], strict=False)
+        return sum(takewhile(bool, (known == new for known, new in pairs)))
 
     def arguments(self, length: int, n_rows: int) -> dict[str, Any]:
         """The model's keywords for rows that all go on from the first ``length`` tokens."""
@@ -47,9 +48,3 @@ class PrefixCache:
             keys, values = (one[:, :, :length].expand(n_rows, -1, -1, -1) for one in pair)
             cache.update(keys, values, index)
         return {self._keyword: cache, "use_cache": True}
-
-
-def shared_length(first: Sequence[Any], second: Sequence[Any]) -> int:
-    """The length of the beginning that both have."""
-    differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differing, min(len(first), len(second)))

@@ -80,7 +80,17 @@ class AnswerExplanation(Explanation):
             {"Question": self.question} if self.question else {}
         )
         lines |= {"Answer": answer} if self.answer else {}
-        return lines | {_KINDS.get(self.alpha, "Sufficient and necessary"): self._verdict()}
+        kind = _KINDS.get(self.alpha, "Sufficient and necessary")
+        return lines | {kind if self._passes() else "Best set": self._verdict()}
+
+    def _passes(self) -> bool:
+        """Whether the set is known to pass, which a ``size`` does not promise."""
+        if self.goal != "decision":
+            return self.tolerance is not None and self.status != ["unmet"]
+        kept, removed = (
+            one == self.decision for one in (self.kept_decision, self.removed_decision)
+        )
+        return bool(kept or self.alpha == 0) and (not removed or self.alpha == 1)
 
     def _verdict(self) -> str:
         if self.status == ["trivial"] and self.without_context:
@@ -88,11 +98,7 @@ class AnswerExplanation(Explanation):
         if self.status == ["trivial"]:
             return f"no source. The context does not raise the {self.quantity}."
         count = f"{len(self.selected)} of {len(self.source_spans)} sources"
-        return (
-            f"no set was found that passes. The nearest: {count}"
-            if "unmet" in self.status
-            else count
-        )
+        return count + ". No set was found that passes." * (self.status == ["unmet"])
 
     def _facts(self) -> dict[str, str]:
         if self.kept_answer is not None and self.removed_answer is not None:

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, ClassVar
@@ -9,13 +10,13 @@ from typing import Any, ClassVar
 import torch
 
 from captum_suffnec.frontends.answers.language_model import Ids, LanguageModel
-from captum_suffnec.frontends.answers.prefix_cache import shared_length
 from captum_suffnec.frontends.answers.prompts import Prompt
 
 Same = Callable[[str, str], Any]
 # Shares of the way from no context to the whole one that a set may leave, when kept and removed.
 _KEPT_RTOL, _REMOVED_RTOL = 0.15, 0.5
-_CLEAR_FALL = math.log(1000)  # of a log-probability, whatever the length of that way
+# Falls of a log-probability: the most that is put down to wording, and one that is clear.
+_WORDING, _CLEAR_FALL = math.log(100), math.log(1000)
 
 
 class Replies:
@@ -51,8 +52,8 @@ class Scorer(ABC):
         """Whether the model is known to give the answer to this prompt."""
         return False
 
-    def rtols(self, way: float) -> tuple[float, float]:
-        """The default tolerances of keeping and of removing, where the context adds this much."""
+    def rtols(self, whole: float, way: float) -> tuple[float, float]:
+        """The default tolerances of keeping and of removing, for f(x) and the way to it."""
         return _KEPT_RTOL, _REMOVED_RTOL
 
 
@@ -72,7 +73,8 @@ class Sameness(Scorer):
 
     def __init__(self, replies: Replies, answer: str, span: str | None, same: Same | None) -> None:
         super().__init__(replies, answer)
-        find_span(answer, span)
+        if span is not None:
+            find_span(answer, span)
         test = same or (_is_equal if span is None else _is_within)
         # The user's test may be a model too.
         self._verdicts = Replies(lambda texts: [bool(test(span or answer, str(t))) for t in texts])
@@ -95,9 +97,11 @@ class LogProbability(Scorer):
 
     def __init__(self, model: LanguageModel, ids: Ids, span: str | None) -> None:
         answer = model.decode(ids)
-        counted = _tokens_in(model, ids, *find_span(answer, span))
         if not answer.strip():
             raise ValueError("The answer is empty, so nothing can be traced. Check the template.")
+        special = set(model.tokenizer.all_special_ids) - {model.tokenizer.unk_token_id}
+        places = range(len(ids)) if span is None else _places(model, ids, *find_span(answer, span))
+        counted = [place for place in places if ids[place] not in special]
         ids, self._counted = ids[: counted[-1] + 1], torch.tensor(counted)
         replies = Replies(lambda prompts: model.likelihoods([*map(model.encode, prompts)], ids))
         super().__init__(replies, answer.strip())
@@ -108,31 +112,28 @@ class LogProbability(Scorer):
     def gives_answer(self, prompt: Prompt) -> bool:
         return bool(self.replies([prompt])[0].is_top[self._counted].all())
 
-    def rtols(self, way: float) -> tuple[float, float]:
-        """Any context at all makes the answer's wording likelier, so removal never goes far."""
-        return _KEPT_RTOL, max(_REMOVED_RTOL, 1 - _CLEAR_FALL / way)
+    def rtols(self, whole: float, way: float) -> tuple[float, float]:
+        # The less sure the model is of its own wording, the more any cut changes that.
+        kept = min(_KEPT_RTOL + min(-whole, _WORDING) / way, _REMOVED_RTOL)
+        # Any context at all makes the wording likelier, so removal may not go far.
+        return kept, max(_REMOVED_RTOL, 1 - _CLEAR_FALL / way)
 
 
-def find_span(answer: str, span: str | None) -> tuple[int, int]:
-    """The characters of the span's first occurrence, or of the whole answer."""
-    if span is None:
-        return 0, len(answer)
+def find_span(answer: str, span: Any) -> tuple[int, int]:
+    """The characters of the span's first occurrence."""
     if not (isinstance(span, str) and span.strip() and span in answer):
         raise ValueError(f"span must be a part of the answer {answer!r:.200}, got {span!r}.")
     return answer.index(span), answer.index(span) + len(span)
 
 
-def _tokens_in(model: LanguageModel, ids: Ids, start: int, stop: int) -> list[int]:
-    """The places of the tokens that write these characters. One may be a part of a character."""
-    texts = [model.decode(ids[:length]) for length in range(len(ids) + 1)]
-    special = set(model.tokenizer.all_special_ids) - {model.tokenizer.unk_token_id}
-    return [
-        place
-        for place, token in enumerate(ids)
-        if token not in special
-        and shared_length(texts[place], texts[-1]) < stop
-        and (len(texts[place + 1]) > start or not start)
-    ]
+def _places(model: LanguageModel, ids: Ids, start: int, stop: int) -> range:
+    """Those of the tokens that write these characters. A token may be a part of a character."""
+    lengths, whole = range(len(ids) + 1), model.decode(ids)
+    first = bisect_left(lengths, True, key=lambda n: len(model.decode(ids[:n])) > start) - 1
+    return range(
+        first,
+        bisect_left(lengths, True, key=lambda n: model.decode(ids[:n])[:stop] == whole[:stop]),
+    )
 
 
 def _is_equal(answer: str, other: str) -> bool:

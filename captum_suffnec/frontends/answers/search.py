@@ -92,8 +92,9 @@ def explain_answer(
         solver: As for ``UnifiedMask``. ``"auto"`` is ``"halving"``.
         start: ``(1, sources)`` scores, such as a retriever's, for the order in which sources are
             tried. Default: the rare words that they share with the answer and the question.
-        rtol: See ``atol``. Default: 0.15 for a sufficient set. Removing a necessary one must go
-            half of the way to no context, or make the answer 1,000 times less likely.
+        rtol: See ``atol``. Default: 0.15 for a sufficient set, with more room for an answer that
+            the model is unsure of. Removing a necessary one must go half of the way to no
+            context, or make the answer 1,000 times less likely.
         max_evaluations: The most prompts. A search that reaches it returns its best set so far.
 
     Returns:

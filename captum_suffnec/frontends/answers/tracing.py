@@ -87,7 +87,7 @@ class Tracer:
         against = way < 0 and isinstance(self.scorer, LogProbability)
         if against or (self._without_context and not given):
             return options | dict.fromkeys(_CONSTRAINTS) | {"atol": abs(way)}
-        kept, removed = self.scorer.rtols(abs(way))
+        kept, removed = self.scorer.rtols(float(self.predict(self._everything)), abs(way))
         # Their sum would let a set that is only sufficient pass for a necessary one too.
         return options if given else options | {"rtol": max(alpha * kept, (1 - alpha) * removed)}
 
