@@ -145,11 +145,12 @@ class Presenter:
         """Each heading, and the places of its examples."""
         overview, sound = self.overview, self.overview.sound
         if len(sound):
-            intro = "The smallest sets of all. A shortcut shows here, as the same thing each time."
+            intro = "The fewest features carry the most. A shortcut is the same thing each time."
             yield f"<h2>Examples that stand out</h2><p>{intro}</p>", sound[:_CARDS].tolist()
             yield "<h2>Each class, from its smallest set to its largest</h2>", []
+        by_size = sound[overview.fraction[sound].argsort(kind="stable")]
         for index in self._classes:
-            if own := _spread(sound[overview.classes[sound] == index], _CARDS_PER_CLASS):
+            if own := _spread(by_size[overview.classes[by_size] == index], _CARDS_PER_CLASS):
                 yield f"<h3>{escape(overview.name(index))}</h3>", own
         if count := overview.fragile.sum():
             heading = "Sets that are not robust" if overview.checked else "Sets that fall short"

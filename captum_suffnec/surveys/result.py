@@ -77,7 +77,8 @@ class Survey:
 
         Returns:
             A DataFrame indexed by the example's number in the data: the columns of
-            ``Explanation.to_pandas``, the ``target`` class, and the ``rank`` in :meth:`standouts`.
+            ``Explanation.to_pandas``, the ``target`` class, and the ``leverage`` and ``rank`` of
+            :meth:`standouts`.
 
         Raises:
             ImportError: pandas is not installed.
@@ -88,7 +89,7 @@ class Survey:
         if (overview.classes != NO_CLASS).any():
             frame = frame.drop(columns="target", errors="ignore")
             frame.insert(0, "target", overview.classes)
-        return frame.assign(rank=np.argsort(overview.standing))
+        return frame.assign(leverage=overview.leverage, rank=np.argsort(overview.standing))
 
     def frequency(self, target: int | str | None = None) -> TensorOrTuple:
         """Say how often each position or column is chosen.
@@ -156,14 +157,16 @@ class Survey:
         return torch.cat([shares_in(part, region, n_examples) for part in self._parts])
 
     def standouts(self, n: int = 10) -> list[int]:
-        """Find the examples whose prediction rests on the least, as it does on a shortcut.
+        """Find the examples where the fewest features carry the most, as a shortcut does.
+
+        A set's leverage is how far it moves the prediction, over its share of the features.
 
         Args:
             n: How many.
 
         Returns:
-            The numbers of the examples with the smallest sets, among those that meet their goal
-            and fail no check. The smallest is first.
+            The examples' numbers by falling leverage, among those whose sets meet their goal and
+            fail no check.
         """
         return self._examples[self._overview.sound[:n]].tolist()
 

@@ -22,17 +22,19 @@ class Overview:
     """A few numbers for each example, in the data's order.
 
     Attributes:
+        leverage: How far the set moves the prediction, over its share of the features.
         robust: True also where no check was run.
         checked: Whether any was.
     """
 
+    class_names: dict[int, str]
+    checked: bool
     examples: np.ndarray
     classes: np.ndarray
     fraction: np.ndarray
+    leverage: np.ndarray
     status: np.ndarray
     robust: np.ndarray
-    checked: bool
-    class_names: dict[int, str]
 
     @classmethod
     def of(cls, parts: Iterable[Part]) -> "Overview":
@@ -41,11 +43,11 @@ class Overview:
         for part in parts:
             unchecked = not part.field("checks")
             fraction, robust = part.field("fraction").double(), part.field("robust") | unchecked
-            rows.append((part.examples, part.classes, fraction, part.field("status"), robust))
+            leverage, status = (_effect(part) / fraction).where(fraction > 0, 0), part.field("status")
+            rows.append((part.examples, part.classes, fraction, leverage, status, robust))
             names |= part.class_names
             checked |= not unchecked
-        examples, classes, fraction, status, robust = map(np.concatenate, zip(*rows, strict=True))
-        return cls(examples, classes, fraction, status, robust, checked, names)
+        return cls(names, checked, *map(np.concatenate, zip(*rows, strict=True)))
 
     @cached_property
     def found(self) -> np.ndarray:
@@ -59,12 +61,12 @@ class Overview:
 
     @cached_property
     def standing(self) -> np.ndarray:
-        """Places from the smallest sound set to the largest, and then those without one."""
-        return np.lexsort((self.fraction, ~(self.found & self.robust)))
+        """Places by falling leverage, first of the sound sets and then of the others."""
+        return np.lexsort((-self.leverage, ~(self.found & self.robust)))
 
     @property
     def sound(self) -> np.ndarray:
-        """The places of the sets that do their job and fail no check, the smallest first."""
+        """The places of the sets that do their job and fail no check, by falling leverage."""
         return self.standing[: (self.found & self.robust).sum()]
 
     @cached_property
@@ -90,6 +92,16 @@ class Overview:
             cells["robust"] = f"{self.robust[searched].mean():.0%}" if searched.any() else "-"
         counts = Counter(self.status[own].tolist())
         return cells | {status: f"{counts[status]:,}" for status in ("unmet", "trivial")}
+
+
+def _effect(part: Part) -> Tensor:
+    """``(B,)``: what keeping the set brings and what removing it takes, weighed by ``alpha``."""
+    whole, empty, kept, removed = (
+        part.field(f"{name}prediction").double().reshape(len(part.examples), -1)
+        for name in ("", "baseline_", "kept_", "removed_")
+    )
+    alpha = part.field("alpha")
+    return alpha * (kept - empty).norm(dim=1) + (1 - alpha) * (whole - removed).norm(dim=1)
 
 
 class Tally:
