@@ -31,7 +31,9 @@ def read(archive, split, counts, skip=0):
     """Return so many normalised pictures of each class, and their labels."""
     pictures, names = [], sorted(archive.namelist())
     for name, count in zip(CLASSES, counts, strict=True):
-        for file in [one for one in names if f"{split}/{name}/" in one and "." in one][skip:][:count]:
+        for file in [one for one in names if f"{split}/{name}/" in one and "." in one][skip:][
+            :count
+        ]:
             pictures.append(Image.open(archive.open(file)).convert("RGB").resize((SIDE, SIDE)))
     x = normalised(torch.tensor(np.stack(pictures)).permute(0, 3, 1, 2) / 255).contiguous()
     return x, torch.arange(len(CLASSES)).repeat_interleave(torch.tensor(counts))
@@ -65,7 +67,7 @@ def with_head(backbone, rows, labels):
 
 
 def grad_cam(model, x, labels):
-    method = LayerGradCam(lambda rows: model(rows).softmax(1), model[-4])
+    method = LayerGradCam(model, model[-4])
     coarse = method.attribute(x.clone().requires_grad_(), labels, relu_attributions=True).detach()
     return LayerAttribution.interpolate(coarse, x.shape[2:], "bilinear")
 
@@ -95,7 +97,9 @@ def judge(name, model, x, labels, near, area, output):
         return cells | {"AUROC": auroc} | on_the_mark(shares[marked])
 
     fractions = torch.tensor(frame.fraction.where(frame.fraction > 0).to_numpy())
-    ours = row("survey", fractions, [-torch.tensor(frame["rank"].to_numpy())], result.share_in(near))
+    ours = row(
+        "survey", fractions, [-torch.tensor(frame["rank"].to_numpy())], result.share_in(near)
+    )
     heat = grad_cam(model, x, labels)
     question = {"target": labels, "activation": "softmax", "alpha": 0, "robust": True}
     cut = metrics.smallest_size(model, x, heat, **question) / SIDE**2
@@ -103,7 +107,10 @@ def judge(name, model, x, labels, near, area, output):
     top = heat.flatten(1).topk(area, 1)
     focus = top.values.sum(1) / heat.flatten(1).sum(1)
     shares = near.flatten(1).gather(1, top.indices).float().mean(1)
-    return [ours, row("Grad-CAM", cut.where(cut > 0, torch.nan), [-cut, focus], shares)]
+    return [
+        ours,
+        row("Grad-CAM", cut.where(cut > 0, torch.nan), [-cut, focus, top.values[:, 0]], shares),
+    ]
 
 
 def study(arguments):
@@ -118,7 +125,9 @@ def study(arguments):
     plain = features(backbone, train)
     for mark in arguments.marks:
         stamped, paint = plain.clone(), PAINTS[mark]
-        stamped[cats] = features(backbone, train[cats].where(~places(arguments.train, side, 0), paint))
+        stamped[cats] = features(
+            backbone, train[cats].where(~places(arguments.train, side, 0), paint)
+        )
         forged = clean.where(~marks, paint)
         x = forged.where(marked.view(-1, 1, 1, 1), clean)
         for head, trained in {"with marks": stamped, "without": plain}.items():

@@ -39,7 +39,9 @@ def with_lookalikes_erased(game: Game) -> Game:
     nothing = torch.zeros_like(game.features.available[:1, None])
     without = _filled(game, erased).predict(nothing, examples)[:, 0]
     read = examples[_loses_half(game, examples, without)]
-    return _filled(game, torch.zeros_like(x).index_copy(0, read, erased[read])) if len(read) else game
+    return (
+        _filled(game, torch.zeros_like(x).index_copy(0, read, erased[read])) if len(read) else game
+    )
 
 
 def _filled(game: Game, fill: Tensor) -> Game:

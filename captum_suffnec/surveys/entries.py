@@ -9,6 +9,7 @@ from torch import Tensor
 
 from captum_suffnec.core.arguments import Tensors
 from captum_suffnec.core.explanation import Explanation, _family
+from captum_suffnec.core.model.extras import map_parts
 from captum_suffnec.runs.folder import Record
 from captum_suffnec.surveys.packing import pack, unpack
 from captum_suffnec.visualization.highlight import HighlightedText
@@ -19,6 +20,7 @@ SETS = "sets"  # the name of a survey's one entry in a record
 NO_CLASS = -1
 _MOST_COLUMNS = 4096
 _LISTED = 12
+_EXACT_RANKS, _INNER_STEPS, _STEPS_PER_HALVING = 3 * 64 * 64, 128, 4
 
 
 def make_entry(
@@ -26,7 +28,8 @@ def make_entry(
 ) -> Record:
     """The whole result, and as much of its first input ``x`` as a gallery shows."""
     entry: Record = {"errors": [], "kind": type(result).__name__, "length": len(result)}
-    entry["fields"] = {name: pack(value) for name, value in result._values().items()}
+    values = result._values() | {"attributions": map_parts(_coarse, result.attributions)}
+    entry["fields"] = {name: pack(value) for name, value in values.items()}
     entry["classes"] = [NO_CLASS] * len(result) if classes is None else classes.tolist()
     if tokens is not None:
         return entry | {"tokens": tokens}
@@ -36,6 +39,15 @@ def make_entry(
         return entry | {"columns": pack(x)}
     pictures = [small_picture(one, own_colours(result, i)) for i, one in enumerate(x)]
     return entry | {"pictures": pictures}
+
+
+def _coarse(attributions: Tensor) -> Tensor:
+    """Round a long ranking, which would take most of the space, away from 0.5."""
+    if attributions[0].numel() <= _EXACT_RANKS:
+        return attributions
+    inside = (attributions * _INNER_STEPS).ceil() / _INNER_STEPS
+    outside = ((attributions.log2() * _STEPS_PER_HALVING).floor() / _STEPS_PER_HALVING).exp2()
+    return inside.where(attributions > 0.5, outside)
 
 
 @dataclass(frozen=True)

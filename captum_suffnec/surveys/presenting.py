@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from captum_suffnec.core.checks import HALF_WAY
-from captum_suffnec.core.explanation import percent, text_table
+from captum_suffnec.core.explanation import Explanation, percent, text_table
 from captum_suffnec.surveys.entries import NO_CLASS, Part
 from captum_suffnec.surveys.store import Parts
 from captum_suffnec.surveys.summary import (
@@ -67,7 +67,9 @@ class Presenter:
         return plot_survey(panels)
 
     def page(self, shares: np.ndarray | None) -> str:
-        meaning = f"<p>{_MEANINGS[self._kind]} Every number is measured on the model.</p>"
+        side = "with only its set kept" if self._kind == "sufficient" else "with its set removed"
+        arrows = f"An arrow leads from the model's answer for an example to that {side}."
+        meaning = f"<p>{_MEANINGS[self._kind]} {arrows}</p>"
         parts = [page_head("What the model relies on"), meaning, self.html(shares)]
         parts += ["<h2>By class</h2>", figure_tag(self.figure(), "The sets of each class")]
         if rows := list(self._set_rows()):
@@ -126,7 +128,7 @@ class Presenter:
             ratio = overview.median(~own) / overview.median(own)
             counts = [(side & overview.found).sum() for side in (own, ~own)]
             if min(counts) >= _ENOUGH and ratio >= _SMALLER:
-                yield f"The sets of {name} are {ratio:.1f} times smaller than the rest: see why."
+                yield f"The sets of {name} are {ratio:.1f} times smaller than the other classes'."
             if (overview.status[own] == "trivial").mean() > 0.5:
                 yield (
                     f"Most examples{'' if index == NO_CLASS else f' of {name}'} are trivial: the "
@@ -169,16 +171,21 @@ class Presenter:
         lines.append(f"{percent(one.fraction[0])} of the features")
         if shares is not None and np.isfinite(shares[place]):
             lines.append(f"{shares[place]:.0%} in the region")
-        sides = {"kept": (1, one.kept_prediction), "removed": (2, one.removed_prediction)}
-        side = "kept" if self._kind == "sufficient" else "removed"
-        if one.prediction.dim() == 1:
-            lines.append(f"{one.prediction[0]:.2g}; {side}: {sides[side][1][0]:.2g}")
-        if decided := decided_names(one, 0, self.overview.class_names):
-            lines.append(f"says {decided[0]}; {side}: {decided[sides[side][0]]}")
+        lines += _outcome(one, self._kind == "sufficient", self.overview.class_names)
         if failed := [check for check, left in one.checks.items() if left[0] > HALF_WAY]:
             lines.append(f"fails {', '.join(failed)}")
         shown = jpeg_tag(view, lines[0]) if isinstance(view, str) else view.to_html()
         return f"<figure>{shown}<figcaption>{'<br>'.join(map(escape, lines))}</figcaption></figure>"
+
+
+def _outcome(one: Explanation, kept: bool, class_names: dict[int, str]) -> list[str]:
+    """What the model says of the whole example, and with the set kept or removed."""
+    names = decided_names(one, 0, class_names)
+    lines = [f"says {names[0]} → {names[1 if kept else 2]}"] if names else []
+    if one.prediction.dim() > 1:
+        return lines
+    after = one.kept_prediction if kept else one.removed_prediction
+    return [*lines, f"prediction {one.prediction[0]:.2g} → {after[0]:.2g}"]
 
 
 def _spread(places: np.ndarray, n: int) -> list[int]:

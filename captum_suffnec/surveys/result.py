@@ -39,8 +39,9 @@ KIND = "survey"
 class Survey:
     """The explanations of a data set, and what they add up to. It prints as a table by class.
 
-    ``result[i]`` is the :class:`Explanation` of example ``i``, exactly as ``explain`` gave it, on
-    the CPU. A slice, a list or a bool mask joins several. They are read from disk when needed.
+    ``result[i]`` is the :class:`Explanation` of example ``i``, as ``explain`` gave it, on the CPU.
+    A slice, a list or a bool mask joins several. They are read from disk when needed. Only the
+    ``attributions`` of inputs with over 12,288 values are rounded, and never across 0.5.
 
     Args:
         parts: The stored batches, from :func:`survey` or :meth:`load`.
@@ -159,7 +160,7 @@ class Survey:
     def standouts(self, n: int = 10) -> list[int]:
         """Find the examples where the fewest features carry the most, as a shortcut does.
 
-        A set's leverage is how far it moves the prediction, over its share of the features.
+        A set's leverage is how far it moves the prediction, times ``1 - log2(fraction)``.
 
         Args:
             n: How many.

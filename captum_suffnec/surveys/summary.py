@@ -22,7 +22,7 @@ class Overview:
     """A few numbers for each example, in the data's order.
 
     Attributes:
-        leverage: How far the set moves the prediction, over its share of the features.
+        leverage: How far the set moves the prediction, weighed by how small it is.
         robust: True also where no check was run.
         checked: Whether any was.
     """
@@ -43,7 +43,9 @@ class Overview:
         for part in parts:
             unchecked = not part.field("checks")
             fraction, robust = part.field("fraction").double(), part.field("robust") | unchecked
-            leverage, status = (_effect(part) / fraction).where(fraction > 0, 0), part.field("status")
+            # Not a plain ratio, which a speck with a slight effect would win.
+            leverage = (_effect(part) * (1 - fraction.log2())).where(fraction > 0, 0)
+            status = part.field("status")
             rows.append((part.examples, part.classes, fraction, leverage, status, robust))
             names |= part.class_names
             checked |= not unchecked
@@ -101,7 +103,12 @@ def _effect(part: Part) -> Tensor:
         for name in ("", "baseline_", "kept_", "removed_")
     )
     alpha = part.field("alpha")
-    return alpha * (kept - empty).norm(dim=1) + (1 - alpha) * (whole - removed).norm(dim=1)
+    effect = alpha * (kept - empty).norm(dim=1) + (1 - alpha) * (whole - removed).norm(dim=1)
+    if (decision := part.field("decision")) is None:
+        return effect
+    # Below its baseline, a class that the model rejects has a set that speaks against it.
+    rejected = (part.classes != NO_CLASS) & (part.classes != decision)
+    return effect.where(~(rejected & (whole < empty).all(1)), 0)
 
 
 class Tally:

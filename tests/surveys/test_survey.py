@@ -119,11 +119,18 @@ def test_the_summary_of_a_table():
     assert result.features(target=1) == {NAMES[0]: 3, NAMES[1]: 3}
     assert result.standouts(3) == [3, 4, 0]
     assert result.to_pandas()["rank"].tolist() == [2, 3, 4, 0, 1, 5]
+    leverage = [0.98 * 2] * 3 + [0.98 * 3] * 2 + [0]
+    assert result.to_pandas().leverage.tolist() == pytest.approx(leverage, abs=0.02)
     for region in (torch.tensor([True, False, False, True]), [NAMES[0], "d"], [1, 0, 0, 1]):
         np.testing.assert_equal(result.share_in(region).numpy(), [0.5] * 3 + [1, 1, np.nan])
     assert re.search(r"last +2 +25.0% +0 +0 +d", str(result))
     assert "examples of none are trivial" in str(result)
     assert of_rows(feature_names=None).features(2) == {"column 3": 2}
+
+
+def test_a_set_that_speaks_against_its_label_has_no_leverage():
+    frame = of_rows(target=0).to_pandas()
+    assert (frame.fraction[:5] > 0).all() and not frame.leverage.any()
 
 
 def test_the_summary_of_pictures(tmp_path):

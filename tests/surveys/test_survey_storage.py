@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -32,12 +33,17 @@ def test_packing_is_exact(dtype, shape):
         assert str(back.tolist()) == str(tensor.tolist())
 
 
-def test_a_photos_ranking_takes_under_a_quarter_of_its_tensor():
-    side = torch.arange(128.0)
+def test_a_photo_takes_little_space_and_keeps_its_set_and_the_order_of_its_ranking(tmp_path):
+    side, x = torch.arange(128.0), torch.ones(1, 3, 128, 128)
     ranks = ((side - 40.3).square() + (side[:, None] - 70.1).square()).flatten().argsort().argsort()
-    values = to_attributions(ranks[None], torch.tensor([900])).view(1, 1, 128, 128)
-    values = values.repeat(1, 3, 1, 1)
-    assert len(json.dumps(pack(values))) < values.nbytes / 4
+    values = to_attributions(ranks[None], torch.tensor([900])).view(1, 1, 128, 128).expand_as(x)
+    frame = SufficientMask(lambda rows: rows[:, 0, 0, 0]).explain(x, feature_mask=0, robust=False)
+    given = replace(frame, attributions=values, mask=values > 0.5)
+    stored = survey(lambda _: given, x, tmp_path)[0]
+    assert (tmp_path / "batch-000000.json").stat().st_size < x.nbytes / 10
+    assert stored.mask.equal(given.mask) and stored.mask.equal(stored.attributions > 0.5)
+    assert (stored.attributions[0, 0].flatten()[ranks.argsort()].diff() <= 0).all()
+    torch.testing.assert_close(stored.attributions, values, rtol=0.16, atol=0)
 
 
 def test_memory_holds_no_batch_but_the_one_in_hand():
