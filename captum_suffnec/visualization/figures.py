@@ -79,7 +79,8 @@ def class_name(index: int, names: Mapping[int, str] | None) -> str:
 
 def robustness(explanation: Explanation, index: int) -> list[str]:
     """What the checks say of a set; nothing, where the inputs have none."""
-    if explanation.status[index] == "trivial":
+    status = explanation.status[index]
+    if status == "trivial" or (status == "unmet" and not explanation.size[index]):
         return []
     if not explanation.checks:
         return [] if explanation.robust[index] else ["not checked"]

@@ -93,6 +93,8 @@ def plot_rows(rows: Sequence[Row], class_names: ClassNames | None = None) -> "Fi
 
 def _titles(name: str, one: Explanation, index: int, class_names: ClassNames | None) -> list[str]:
     size = "trivial" if one.status[index] == "trivial" else percent(one.fraction[index])
+    if one.status[index] == "unmet" and not one.size[index]:
+        size = "no set found"
     facts = ", ".join([size, *robustness(one, index)])
     heading = fitted(name, _PANEL, "large", after=f": {facts}")
     if not heading.startswith(f"{name}:"):  # a long name takes a line of its own

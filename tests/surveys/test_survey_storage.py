@@ -1,6 +1,10 @@
 """A survey on disk: exact, small, resumable and shared among processes."""
 
 import json
+import os
+import signal
+import subprocess
+import sys
 import tracemalloc
 from dataclasses import replace
 from pathlib import Path
@@ -88,7 +92,8 @@ def test_two_processes_give_the_same_result_also_after_a_kill(tmp_path):
     assert torchrun(survey_run, 2, "", tmp_path / "logs") == (0, [[0, 2, 4], [1, 3]])
     for rank in (0, 1):
         assert_same(Explanation.load(tmp_path / "logs" / f"rank{rank}.npz"), whole)
-    assert torchrun(survey_run, 1, folder, tmp_path / "killed", fatal=2)[0] != 0
+    script = [sys.executable, survey_run.__file__, folder, tmp_path, "2"]
+    assert subprocess.run(script, env=os.environ | {"RANK": "0"}).returncode == -signal.SIGKILL
     assert len(list(folder.glob("batch-*"))) == 2
     assert_same(survey_run.run(folder)[:], whole)
 
