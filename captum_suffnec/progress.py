@@ -1,5 +1,6 @@
 """One progress bar for a public call and for everything that it calls in turn."""
 
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -54,12 +55,15 @@ class _Bar:
         cell = _Cell() if _in_notebook() else None
         if not (self.show or cell or getattr(sys.stderr, "isatty", bool)()):
             return None
+        # On its own, tqdm draws nothing in a terminal that gives its size as 0.
+        columns, lines = shutil.get_terminal_size()
         meter = tqdm(
             desc=self.label,
             file=cell or sys.stderr,
             leave=bool(self.show),
             bar_format=_WITHOUT_TOTAL,
-            ncols=80 if cell else None,
+            ncols=80 if cell else (columns or 80) - 1,
+            nrows=lines or 24,
             ascii=False if cell else None,
             smoothing=0,
         )

@@ -32,7 +32,7 @@ _WARNINGS = {
     "trivial": "the baseline alone gives the same prediction, so the attributions are zero. "
     "Check the target and any atol or threshold, or choose other baselines.",
     "empty": "no set within size does better than none, so the attributions are zero. "
-    "Raise size, or leave it out.",
+    "Raise size or any max_evaluations, or leave them out.",
     "unmet": "no set was found that meets the goal. Raise n_samples or the tolerance; for a "
     "decision, lower the precision or choose other baselines; or raise any max_evaluations.",
     "sparse": "fewer than 10 samples are near the input. Pass more samples, or closer ones, or "

@@ -73,6 +73,16 @@ class Interrupted(Solver):
         return self.solver.solve(objective, advance)
 
 
+class Unaffordable(Solver):
+    """The search for which no rows are left. It is cut short at once."""
+
+    name = "none"
+
+    def solve(self, objective: Objective, advance: Advance) -> Solution:
+        _leaders(objective).budget.spent[objective.goal.examples] = True
+        return empty_solution(objective)
+
+
 def _last_rows(objectives: Sequence[Objective]) -> float:
     """What ``_salvage`` would like. A smooth set is cut from a ranking anyway."""
     features = objectives[0].game.features

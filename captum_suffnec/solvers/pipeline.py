@@ -16,9 +16,14 @@ from captum_suffnec.core.measurement import Measurement, measure
 from captum_suffnec.core.objective import Objective, make_objective
 from captum_suffnec.solvers.auto import check_searchable, choose_solvers
 from captum_suffnec.solvers.base import Advance, Solution, Solver, empty_solution
-from captum_suffnec.solvers.discrete.beam import Beam
 from captum_suffnec.solvers.gradient.gumbel import Gumbel
-from captum_suffnec.solvers.interrupting import Interrupted, attempt, solve_within, watched
+from captum_suffnec.solvers.interrupting import (
+    Interrupted,
+    Unaffordable,
+    attempt,
+    solve_within,
+    watched,
+)
 from captum_suffnec.solvers.racing import for_search
 from captum_suffnec.solvers.validation import check_solution, extend, rows_to_validate, validate
 
@@ -123,10 +128,10 @@ def run_solvers(
 
 
 def _plan(objective: Objective, examples: Tensor, gumbel: Gumbel) -> list[tuple[Solver, Tensor]]:
-    """The choice may take passes, and where the cap forbids even those, a beam needs none."""
+    """The choice may take passes, and where the cap forbids even those, no search is begun."""
     with attempt(objective[examples]):
         return choose_solvers(objective, examples, gumbel)
-    return [(Beam(), examples)]
+    return [(Unaffordable(), examples)]
 
 
 def _solve(solver: Solver, advance: Advance, parts: Sequence[Objective]) -> list[Solution]:

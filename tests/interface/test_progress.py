@@ -1,6 +1,7 @@
 """Long calls show one bar to a person who waits, and nothing to a log."""
 
 import io
+import os
 import re
 import sys
 import types
@@ -50,6 +51,17 @@ def test_a_long_call_shows_one_bar_in_a_terminal_and_takes_it_back(impatient, mo
 def test_a_log_stays_clean_and_so_does_a_terminal_on_request(impatient, monkeypatch, label):
     assert shown(monkeypatch, io.StringIO(), CALLS[label]) == ""
     assert shown(monkeypatch, Terminal(), CALLS[label], show_progress=False) == ""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_a_terminal_of_no_stated_size_shows_the_bar(impatient, monkeypatch):
+    reader, writer = os.openpty()
+    with open(writer, "w", encoding="utf-8") as terminal:
+        monkeypatch.setattr(sys, "stderr", terminal)
+        UnifiedMask(planted).explain(X)
+        print("end", file=terminal, flush=True)
+        assert b"UnifiedMask: " in os.read(reader, 4096)
+    os.close(reader)
 
 
 def test_a_short_call_shows_nothing(monkeypatch):

@@ -70,7 +70,10 @@ def least_of(call):
 
 
 CASES = {
-    **{name: {"solver": name} for name in ("auto", "gumbel", "swap", "beam", "exhaustive")},
+    **{
+        name: {"solver": name}
+        for name in ("auto", "gumbel", "swap", "beam", "halving", "exhaustive")
+    },
     "penalized": {"solver": solvers.PenalizedGumbel(draws=2)},
     "size": {"size": 3},
     "start": {"start": X, "solver": "beam"},
@@ -159,6 +162,13 @@ def test_a_robust_search_is_shortened_to_fit(constraint):
     call(least_of(call))
     result = call(90)
     assert result.robust and result.size <= 30 and result.mask[0, 0, 4:7, 4:7].sum() >= 8
+
+
+def test_the_least_cap_also_serves_more_features_than_a_beam_takes():
+    method, x = SufficientMask(lambda x: x.sum(1)), torch.ones(1, 3000)
+    least = least_of(lambda cap: method.explain(x, max_evaluations=cap))
+    result = method.explain(x, max_evaluations=least)
+    assert result.mask.all() and (result.solver, result.status) == (["none"], ["found"])
 
 
 def test_a_sweep_and_alternatives_share_one_cap():
