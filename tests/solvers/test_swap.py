@@ -110,7 +110,7 @@ def test_long_ids_of_a_large_model_take_passes_linear_in_their_number():
     words, wide = Words(weights), seeded(lambda: nn.Upsample(size=2**19))
     model = Recorder(lambda ids: words(ids) + 0 * wide(torch.zeros(1, 1, 1))[0, 0, 0])
     result = SufficientMask(model).explain(torch.arange(1, 201).unsqueeze(0), rtol=0.01)
-    assert result.solver == ["swap"] and chosen(result.mask) == set(range(5, 200, 20))
+    assert result.solver == ["halving"] and chosen(result.mask) == set(range(5, 200, 20))
     assert result.n_evaluations < 4 * 200
 
 
