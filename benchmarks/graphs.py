@@ -18,7 +18,6 @@ TASKS = {"BA-Shapes": (node_task, "node"), "BA-2Motifs": (graph_task, "graph")}
 METHODS = {
     "SuffNecExplainer": graph.SuffNecExplainer,
     "GNNExplainer": GNNExplainer,
-    "GNNExplainer, 300 epochs": lambda: GNNExplainer(epochs=300),
     "IntegratedGradients": lambda: CaptumExplainer("IntegratedGradients"),
 }
 RTOL = 0.1
@@ -100,7 +99,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=30, help="nodes or graphs for each model")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", message="For index")
     for title, (task, level) in TASKS.items():
@@ -111,9 +109,9 @@ def main():
             rows = defaultdict(list)
             for case in cases[: arguments.count]:
                 judge = Judge(model, *case)
-                for name in arguments.methods:
+                for name, method in METHODS.items():
                     own = copy.deepcopy(model)  # GNNExplainer leaves a parameter in each layer
-                    explainer = Explainer(own, METHODS[name](), "model", config, None, "object")
+                    explainer = Explainer(own, method(), "model", config, None, "object")
                     rows[name].append(measure(explainer, judge))
             print_table(
                 f"{title}, {kind} (accuracy {accuracy:.2f}), {len(rows[name])} {level}s",

@@ -9,6 +9,10 @@ if TYPE_CHECKING:
 __all__ = ["SuffNecExplainer"]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def __getattr__(name: str) -> Any:
     """Import PyG, which takes seconds and may be missing, only once the class is asked for."""
     if name not in __all__:

@@ -27,6 +27,7 @@ from captum_suffnec.frontends.graph.task import Task
 from captum_suffnec.interface.signatures import public
 from captum_suffnec.solvers import Solver
 from captum_suffnec.solvers.auto import read_solver
+from captum_suffnec.validation import check_count
 
 _ACTIVATIONS = {"multiclass_classification": "softmax", "binary_classification": "sigmoid"}
 _CACHES = ("_cached_edge_index", "_cached_adj_t", "_cached_x", "_cached_h")
@@ -91,12 +92,15 @@ class SuffNecExplainer(ExplainerAlgorithm):
         super().__init__()
         Question(goal or "reach", boundary, rival).check(read_constraint(size, atol, rtol))
         read_solver(solver)
+        counts = {"max_evaluations": max_evaluations, "internal_batch_size": internal_batch_size}
+        for name, count in counts.items():
+            if count is not None:
+                check_count(count, name)
         self.alpha, self.baselines = check_alpha(alpha), baselines
         self.undirected, self.show_progress = undirected, show_progress
         options: dict[str, Any] = {"goal": goal, "boundary": boundary, "rival": rival}
         options |= {"size": size, "atol": atol, "rtol": rtol}
-        options |= {"solver": solver, "max_evaluations": max_evaluations, "seed": seed}
-        options |= {"class_names": class_names, "internal_batch_size": internal_batch_size}
+        options |= {"solver": solver, "class_names": class_names, "seed": seed, **counts}
         self.options = {name: one for name, one in options.items() if one is not None}
 
     def supports(self) -> bool:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from captum_suffnec.attr import UnifiedMask
 from captum_suffnec.core.explanation import Explanation
+from captum_suffnec.frontends.graph.influence import Influence
 from captum_suffnec.frontends.graph.masking import Masking
 from captum_suffnec.frontends.graph.scopes import Field, Scope, agree, scopes
 from captum_suffnec.frontends.graph.task import Task
@@ -18,8 +19,6 @@ from captum_suffnec.solvers.discrete.elimination import Elimination
 _FEW_FEATURES = 8  # all of whose sets take no longer than a search
 # A pass holds this many nodes and edges, where so many entries of x count as one more node.
 _ELEMENTS, _ENTRIES_PER_NODE = 2**17, 64
-_MOST_REMOVALS = 64  # more features than this are scored in runs
-_OUTSIDE_THE_SET = 0.499  # the highest attribution there
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,10 @@ class Search:
     options: dict[str, Any]
 
     def __call__(self, index: int, target: int | None) -> tuple[Masking, Explanation]:
+        if target is not None and not 0 <= target < self.task.outputs.shape[1]:
+            raise ValueError(
+                f"target is {target} for index {index}, and the model has no such class."
+            )
         for scope in scopes(self.task, index):
             masking = self.mask(scope)
             result = self._explain(masking, target)
@@ -49,57 +52,50 @@ class Search:
 
     def _explain(self, masking: Masking, target: int | None) -> Explanation:
         scope, names = masking.scope, masking.names or ["nothing"]  # as for a node with no edges
-        elements = len(scope.nodes) + len(scope.edges) + scope.x.numel() // _ENTRIES_PER_NODE
-        options = {"internal_batch_size": max(1, _ELEMENTS // elements), **self.options}
-        options |= {"target": target, "feature_names": names}
-        if options["solver"] == "auto":
-            options["solver"] = Exhaustive() if len(names) <= _FEW_FEATURES else Elimination()
+        options = self._options_for(scope, names)
 
         def forward(gates: Tensor) -> Tensor:
             return self.read(masking.predict(gates > 0.5))
 
-        def odds(gates: Tensor) -> Tensor:
+        def strength(gates: Tensor) -> Tensor:
             outputs = torch.cat(list(map(forward, gates.split(options["internal_batch_size"]))))
             return _log_odds(outputs.float(), target)
 
+        places, cap = (
+            torch.arange(len(names), device=scope.x.device),
+            options.get("max_evaluations"),
+        )
+        influence = Influence.measure(
+            strength, places, isinstance(scope, Field), cap and cap // 8 + 1
+        )
+        options |= {"max_evaluations": max(1, cap - influence.n_rows)} if cap else {}
+        if needs_none := self._needs_no_feature(influence, target):
+            options |= {"size": None, "atol": 1.0}  # within which any probability is trivial
         method = UnifiedMask(forward, alpha=self.alpha, activation=self.activation)
-        gates = torch.ones(1, len(names), device=scope.x.device)
-        if self.activation and options["goal"] == "reach":
-            full, empty = odds(torch.cat([gates, 0 * gates]))
-            if empty >= full:  # a search would look for evidence against the class
-                options |= {"size": None, "atol": 1.0}
-                result = method.explain(gates, **options)
-                return _ranked_by_removal(result, odds, options.get("max_evaluations"))
-        return method.explain(gates, **options)
+        result = method.explain(torch.ones_like(places).float()[None], target=target, **options)
+        return influence.ranking(replace(result, tolerance=None) if needs_none else result)
+
+    def _options_for(self, scope: Scope, names: list[str]) -> dict[str, Any]:
+        elements = len(scope.nodes) + len(scope.edges) + scope.x.numel() // _ENTRIES_PER_NODE
+        options = {"internal_batch_size": max(1, _ELEMENTS // elements), **self.options}
+        if options["solver"] == "auto":
+            options["solver"] = Exhaustive() if len(names) <= _FEW_FEATURES else Elimination()
+        return options | {"feature_names": names}
+
+    def _needs_no_feature(self, influence: Influence, target: int | None) -> bool:
+        """Whether a class is as likely with none, so that a set would be evidence against it."""
+        if self.activation is None or self.options["goal"] != "reach":
+            return False
+        side = influence.full.sign() if target is None else 1  # one logit decides by its sign
+        return bool(side * (influence.empty - influence.full) >= 0)
 
 
-def _log_odds(logits: Tensor, target: int | None) -> Tensor:
-    """Of the target, or for one logit, of the first row's decision."""
+def _log_odds(outputs: Tensor, target: int | None) -> Tensor:
+    """Of the target among several logits. Other outputs stay as they are."""
     if target is None:
-        return logits[:, 0] * logits[0, 0].sign()
-    others = torch.arange(logits.shape[1], device=logits.device) != target % logits.shape[1]
-    return logits[:, target] - logits[:, others].logsumexp(1)
-
-
-def _ranked_by_removal(
-    trivial: Explanation, odds: Callable[[Tensor], Tensor], most_rows: int | None
-) -> Explanation:
-    """Where no set is needed, score each feature by what the class loses without it."""
-    assert isinstance(trivial.mask, Tensor)
-    spare = _MOST_REMOVALS if most_rows is None else most_rows - int(trivial.n_evaluations) - 1
-    count = trivial.mask.shape[1]
-    n_runs = min(count, _MOST_REMOVALS, spare)
-    if n_runs < 1:
-        return replace(trivial, tolerance=None)
-    runs = torch.arange(count, device=trivial.mask.device) * n_runs // count
-    values = odds((runs != torch.arange(-1, n_runs, device=runs.device).unsqueeze(1)).float())
-    losses = (values[0] - values[1:]).relu()[runs].unsqueeze(0)
-    return replace(
-        trivial,
-        attributions=(_OUTSIDE_THE_SET * losses / losses.max()).nan_to_num(),
-        tolerance=None,
-        n_evaluations=trivial.n_evaluations + len(values),
-    )
+        return outputs
+    own = torch.arange(outputs.shape[1], device=outputs.device) == target
+    return outputs[:, own] - outputs[:, ~own].logsumexp(1, keepdim=True)
 
 
 def _holds_in_whole_graph(masking: Masking, result: Explanation) -> bool:
