@@ -72,7 +72,7 @@ class Windows(Elimination):
 
     def _order(self, game: Game) -> np.ndarray:
         grids = game.features.grids
-        numbers = [np.arange(grid.start, grid.stop).reshape(grid.shape) for grid in grids]
+        numbers = [np.arange(grid.start, grid.stop).reshape(grid.shape or -1) for grid in grids]
         times = [grid.smooth_axes[0] if grid.smooth_axes else -1 for grid in grids]
         return np.concatenate(
             [np.moveaxis(*one, -1).ravel() for one in zip(numbers, times, strict=True)]
