@@ -1,6 +1,7 @@
 """Tensors as JSON's values, exactly and in little space."""
 
 import base64
+import json
 import math
 import zlib
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from captum_suffnec.core.storage import _tagged, _untagged
 from captum_suffnec.runs.folder import Record
 
 _SMALL = 2048  # bytes, which are not worth the time to compress
@@ -24,6 +26,8 @@ def pack(value: Any) -> Record:
         return {"tuple": list(map(pack, value))}
     if isinstance(value, dict):  # as pairs, since JSON's keys are strings
         return {"dict": [[key, pack(part)] for key, part in value.items()]}
+    if isinstance(value, list):  # a table's values may be dates
+        return {"json": json.dumps(value, default=_tagged)}
     return {"plain": value}
 
 
@@ -33,6 +37,8 @@ def unpack(packed: Record, hollow: bool = False) -> Any:
         return tuple(unpack(part, hollow) for part in packed["tuple"])
     if "dict" in packed:
         return {key: unpack(part, hollow) for key, part in packed["dict"]}
+    if "json" in packed:
+        return json.loads(packed["json"], object_hook=_untagged)
     if "plain" in packed:
         return packed["plain"]
     dtype, shape = getattr(torch, packed["dtype"]), packed["shape"]

@@ -93,7 +93,7 @@ class Presenter:
 
     @cached_property
     def _classes(self) -> list[int]:
-        """The ones that are shown. A class of a few examples has a small median by chance."""
+        """The ones that are shown. A class of a few examples stands out by chance."""
         ranked, counts = self.overview.ranked_classes, Counter(self.overview.classes.tolist())
         shown = sorted(ranked, key=lambda index: counts[index] < _ENOUGH)[:_CLASSES]
         return [index for index in ranked if index in shown]
@@ -122,12 +122,10 @@ class Presenter:
     def _notes(self) -> Iterator[str]:
         overview = self.overview
         if hidden := len(overview.ranked_classes) - len(self._classes):
-            yield f"{hidden:,} more classes have larger sets or few examples: see to_pandas()."
+            yield f"{hidden:,} more classes stand out less, or have few examples: see to_pandas()."
         for index in self._classes:
             own, name = overview.classes == index, overview.name(index)
-            ratio = overview.median(~own) / overview.median(own)
-            counts = [(side & overview.found).sum() for side in (own, ~own)]
-            if min(counts) >= _ENOUGH and ratio >= _SMALLER:
+            if (ratio := overview.times_smaller(own, _ENOUGH)) >= _SMALLER:
                 yield f"The sets of {name} are {ratio:.1f} times smaller than the other classes'."
             if (overview.status[own] == "trivial").mean() > 0.5:
                 yield (

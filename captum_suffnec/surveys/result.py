@@ -176,7 +176,7 @@ class Survey:
 
         Returns:
             A map or a bar chart for each class, above the sets' sizes. Of over 12 classes, it
-            shows those with the smallest sets.
+            shows those of the highest median leverage.
         """
         return self._presenter.figure()
 

@@ -15,6 +15,7 @@ from captum_suffnec.interface.keywords import CaptumKeywords, PoolKeywords, Star
 from captum_suffnec.interface.signatures import public
 from captum_suffnec.runs.data import CLASSES, PER_EXAMPLE, Arguments, Destination
 from captum_suffnec.runs.folder import RunFolder
+from captum_suffnec.runs.identity import fingerprint
 from captum_suffnec.runs.items import Items
 from captum_suffnec.runs.loop import Loop, read_seed
 from captum_suffnec.runs.reader import Reader
@@ -83,7 +84,7 @@ def survey(
     folder = None if output_dir is None else RunFolder(Path(output_dir).absolute(), KIND)
     store = Spooled() if folder is None else Stored(folder)
     with (
-        join_workers(KIND, distributed) as workers,
+        join_workers(_call_name(method, keywords), distributed) as workers,
         torch.random.fork_rng([]),  # a loader draws a seed each time that it starts
     ):
         if isinstance(reader, Reader) and (folder or workers.count > 1):
@@ -93,6 +94,15 @@ def survey(
     if not store.batches:
         raise ValueError("data yielded no batches.")
     return Survey(Parts(store))
+
+
+def _call_name(method: Any, keywords: Arguments) -> str:
+    """Equal in the processes that ask the same question, whatever their devices."""
+    function = getattr(method, "func", method)
+    asked = keywords | getattr(method, "keywords", {}) | {"": getattr(method, "alpha", None)}
+    plain = {name: one for name, one in asked.items() if isinstance(one, str | int | float)}
+    plain.pop("internal_batch_size", None)
+    return fingerprint((KIND, getattr(function, "__name__", type(function).__name__), plain))
 
 
 def _plan(

@@ -73,13 +73,20 @@ class Overview:
 
     @cached_property
     def ranked_classes(self) -> list[int]:
-        """Those with the smallest sets first."""
+        """By falling median leverage."""
         present = np.unique(self.classes).tolist()
-        return sorted(present, key=lambda c: np.nan_to_num(self.median(self.classes == c), nan=2))
+        return sorted(present, key=lambda index: -np.median(self.leverage[self.classes == index]))
 
     def median(self, among: np.ndarray) -> float:
         sizes = self.fraction[among & self.found]
         return float(np.median(sizes)) if len(sizes) else np.nan
+
+    def times_smaller(self, own: np.ndarray, enough: int) -> float:
+        """Than the other sets; 1 unless both are ``enough``, and these have more leverage too."""
+        ours, others = (self.leverage[side & self.found] for side in (own, ~own))
+        if min(len(ours), len(others)) < enough or np.median(ours) <= np.median(others):
+            return 1.0
+        return self.median(~own) / self.median(own)
 
     def name(self, index: int) -> str:
         return "all" if index == NO_CLASS else class_name(index, self.class_names)

@@ -1,6 +1,7 @@
 """``image.explain``: pictures as people have them, class names and the plot."""
 
 import io
+from functools import partial
 from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
@@ -10,7 +11,7 @@ import torch
 import transformers
 from PIL import Image
 
-from captum_suffnec import Explanation, NecessaryMask, image, visualization
+from captum_suffnec import Explanation, NecessaryMask, image, survey, visualization
 
 LABELS = {0: "plain", 1: "red spot, blot", 2: "Crane", 3: "crane, hoist"}
 PROCESSOR = transformers.ViTImageProcessorPil(size={"height": 16, "width": 16})
@@ -123,6 +124,24 @@ def test_the_plot_has_a_row_for_each_image_also_after_a_save(tmp_path):
 )
 def test_a_class_goes_by_any_of_its_names(target, index):
     assert explain(spotted(), target=target).target.tolist() == [index]
+
+
+def test_a_rival_goes_by_name_too():
+    result = explain(spotted(), goal="decision", rival="Plain")
+    assert result.size == 1 and result.removed_decision == 0
+
+
+def test_files_are_surveyed_and_known_by_their_content(tmp_path):
+    files = [tmp_path / f"{number}.png" for number in range(3)]
+    for file in files:
+        spotted().save(file)
+    run = partial(survey, explain, files, tmp_path / "run", batch_size=2)
+    assert run().frequency("blot")[0].equal((SEARCH["feature_mask"] == 0).float())
+    assert len(run()[2].plot().axes) == 3
+    plt.close("all")
+    spotted().rotate(90).save(files[2])
+    with pytest.raises(ValueError, match="other data"):
+        run()
 
 
 @pytest.mark.parametrize(

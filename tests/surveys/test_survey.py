@@ -16,7 +16,7 @@ from survey_run import assert_same
 from torch.utils.data import DataLoader, TensorDataset
 from toys import mlp, randn
 
-from captum_suffnec import FANSAttribution, NecessaryMask, SufficientMask, survey, text
+from captum_suffnec import FANSAttribution, NecessaryMask, SufficientMask, survey, tabular, text
 
 NAMES = ["<script>a", "b $x$", "c", "d"]
 
@@ -232,6 +232,21 @@ def test_a_front_end_gets_its_examples_as_they_are(tmp_path):
     frame.iloc[-1, 2] = 7
     with pytest.raises(ValueError, match="other data"):
         call(data=frame)
+
+
+def test_a_data_frame_keeps_its_names_and_values(tmp_path):
+    days = pd.to_datetime(["2020-01-01", "2024-01-01"] * 3)
+    frame = pd.DataFrame({"since": days, "plan": ["a", "b", None] * 2}, index=list("uvwxyz"))
+
+    def model(rows):
+        return (rows.since.dt.year > 2022).to_numpy(float)
+
+    explain = partial(tabular.explain, model, background=frame, alpha=1)
+    for _ in range(2):
+        result = survey(explain, frame, tmp_path / "run", batch_size=4)
+    assert result.sets() == {("since",): 6} and result[5].index == ["z"]
+    assert result.to_pandas()["values"][1] == {"since": days[1]}
+    assert "since = 2024-01-01" in Page(result, tmp_path / "page.html").text
 
 
 def test_texts_are_surveyed_by_word_and_resume(tmp_path):
