@@ -15,21 +15,26 @@ from captum_suffnec.core.checks import HALF_WAY
 from captum_suffnec.core.goals.match import UNBOUNDED
 from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.objective import Objective
+from captum_suffnec.core.sides import KEPT
 from captum_suffnec.solvers.base import Solution
 from captum_suffnec.solvers.cutting import settle
 from captum_suffnec.solvers.gradient.relaxed import soft_outputs
-from captum_suffnec.solvers.gradient.settings import OUTLINE
+from captum_suffnec.solvers.gradient.settings import NECESSARY_OUTLINE, OUTLINE, OutlineSettings
 from captum_suffnec.solvers.gradient.smoothing import blurred, extents_of
 
 
 def fit_outline(objective: Objective, draft: Solution, path: FastPath) -> Solution:
     """Return the smallest sets that pass, along the rankings that moving the outline leaves."""
-    strict = replace(objective, check_limits=OUTLINE.check_limits)
+    strict = replace(objective, check_limits=_settings(objective).check_limits)
     found, passed = _move(strict, draft, path)
     for asked, where in ((strict, passed), (objective, ~passed)):
         if where.any():
             found[where] = settle(asked[where], [found[where]])
     return found
+
+
+def _settings(objective: Objective) -> OutlineSettings:
+    return OUTLINE if KEPT in objective.goal.sides else NECESSARY_OUTLINE
 
 
 def _move(objective: Objective, draft: Solution, path: FastPath) -> tuple[Solution, Tensor]:
@@ -39,24 +44,24 @@ def _move(objective: Objective, draft: Solution, path: FastPath) -> tuple[Soluti
     """
     tests, found = _Tests(objective, path), Solution(draft.ranks.clone(), draft.size.clone())
     area = draft.size.float().clamp_min(1)
-    field = -(draft.ranks / area.unsqueeze(1) + OUTLINE.rank_cap).log()
+    field = -(draft.ranks / area.unsqueeze(1) + settings.rank_cap).log()
     velocity, extents = torch.zeros_like(field), extents_of(draft.sets, objective.game)
     going = torch.ones_like(area, dtype=torch.bool)
     passed = ~going
-    growth = OUTLINE.growth[objective.goal.sides[0]]
-    while objective.affordable_sets() >= OUTLINE.sets_to_cut:
-        strict = tests.spent <= OUTLINE.strict_passes
+    settings = _settings(objective)
+    while objective.affordable_sets() >= settings.sets_to_cut:
+        strict = tests.spent <= settings.strict_passes
         margins, gradient = tests.run(found.sets, going)
         passed |= going & strict & (margins.amin(1) > 0)
-        going &= (margins.amin(1) <= 0) & (tests.spent < OUTLINE.passes)
+        going &= (margins.amin(1) <= 0) & (tests.spent < settings.passes)
         if not going.any():
             break
-        lack = (OUTLINE.least_step - margins.amin(1, keepdim=True)).clamp(0, OUTLINE.most_step)
+        lack = (settings.least_step - margins.amin(1, keepdim=True)).clamp(0, settings.most_step)
         direction = _direction(objective, gradient, field, found.sets, extents)
-        velocity.lerp_(direction, 1 - OUTLINE.momentum)
-        moved = field - OUTLINE.step * lack * velocity
-        field = blurred(moved, objective.game, extents, OUTLINE.rounding)
-        area = (area * (1 + growth * tests.falls_short)).minimum(objective.max_size)
+        velocity.lerp_(direction, 1 - settings.momentum)
+        moved = field - settings.step * lack * velocity
+        field = blurred(moved, objective.game, extents, settings.rounding)
+        area = (area * (1 + settings.growth * tests.falls_short)).minimum(objective.max_size)
         found[going] = Solution(objective.rank(field), area.ceil().long())[going]
     return found, passed
 
@@ -65,10 +70,11 @@ def _direction(
     objective: Objective, gradient: Tensor, field: Tensor, sets: Tensor, extents: Tensor
 ) -> Tensor:
     """The gradient along the outline, smoothed, of unit size there, and with no net growth."""
+    settings = _settings(objective)
     level = field.where(sets, torch.inf).amin(1, keepdim=True)
-    near = objective.allowed / (1 + ((field - level) / OUTLINE.band).square()).square()
+    near = objective.allowed / (1 + ((field - level) / settings.band).square()).square()
     weights = near / near.sum(1, keepdim=True).clamp_min(1e-30)
-    pull = blurred(gradient * near, objective.game, extents, OUTLINE.smoothing)
+    pull = blurred(gradient * near, objective.game, extents, settings.smoothing)
     pull = pull / pull.abs().amax(1, keepdim=True).clamp_min(1e-30)
     pull = pull - (pull * weights).sum(1, keepdim=True) * near
     return pull / (pull.square() * weights).sum(1, keepdim=True).sqrt().clamp_min(1e-6)
@@ -83,7 +89,7 @@ class _Tests:
     """
 
     def __init__(self, objective: Objective, path: FastPath) -> None:
-        goal, self._path = objective.goal, path
+        goal, self._path, self._settings = objective.goal, path, _settings(objective)
         self._goals = [goal, *(replace(goal, game=one.game) for one in objective.checks)]
         fair = [one.fair[goal.examples] for one in objective.checks]
         self._fair = torch.stack([goal.examples >= 0, *fair], 1)
@@ -99,7 +105,7 @@ class _Tests:
         gradient = torch.zeros_like(sets, dtype=torch.float32)
         self._watched[:, 0], self.falls_short = True, torch.zeros_like(going)
         # A set that struggles is better off with the checks' own limit than with ever more area.
-        eased = (self.spent - OUTLINE.strict_passes) / OUTLINE.easing_passes
+        eased = (self.spent - self._settings.strict_passes) / self._settings.easing_passes
         limits = self._strict + (HALF_WAY - self._strict) * eased.clamp(0, 1).unsqueeze(1)
         for watched in (True, False):
             for test, goal in enumerate(self._goals):
@@ -111,7 +117,7 @@ class _Tests:
                     gradient[at] += slopes
                     self.falls_short[at] |= near <= 0
                     self.spent[at] += 1
-        self._watched = margins < OUTLINE.safe_margin
+        self._watched = margins < self._settings.safe_margin
         return margins, gradient
 
     def _measure(self, test: int, sets: Tensor, shares: Tensor, at: Tensor) -> tuple[Tensor, ...]:
@@ -121,9 +127,9 @@ class _Tests:
             outputs = soft_outputs(goal, keep.unsqueeze(1), draws, self._path)
             near, far = goal.margins(outputs, shares[at])
             far = torch.full_like(far, UNBOUNDED) if test else far  # a check cannot be overshot
-            loss = softplus(-OUTLINE.sharpness * torch.cat([near, far], 1)).sum((1, 2))
+            loss = softplus(-self._settings.sharpness * torch.cat([near, far], 1)).sum((1, 2))
             near, far = near.detach().amin((1, 2)), far.detach().amin((1, 2))
-            counts = (near < OUTLINE.safe_margin) | (test == 0)
+            counts = (near < self._settings.safe_margin) | (test == 0)
             slopes = torch.zeros_like(keep)
             if counts.any():
                 (slopes,) = torch.autograd.grad(loss[counts].sum(), keep)

@@ -47,7 +47,7 @@ class RegionSettings(NamedTuple):
     check_share: float = 0.3  # of the way, that a check should leave
     # What a classifier's margin may lack on the reference, under a tolerance. It is the test that a
     # moved outline passes most easily, so area spent on it is wasted.
-    allowance: BySide = (1.4, 0.7)
+    allowance: BySide = (1.4, 0.0)
     zoom: float = 0.12
     shift: float = 0.04
     plain_from: float = 0.7  # from here on the reference has no view, and no leeway
@@ -76,7 +76,7 @@ class OutlineSettings(NamedTuple):
 
     # A set that only just passes the checks fails under the next fill, so this asks for more than
     # half of the way; and a label outlasts half of its probability.
-    check_limits: BySide = (0.4, 0.25)
+    check_limits: BySide = (0.4, 0.22)
     passes: int = 80  # a side. A set that still fails is only grown, often to the whole input
     strict_passes: int = 14  # after which those limits ease to half of the way,
     easing_passes: int = 14  # over this many
@@ -92,7 +92,7 @@ class OutlineSettings(NamedTuple):
     smoothing: float = 0.03  # sigma of a step, per width of the set
     rounding: float = 0.013  # and of the field after it, which takes away specks
     # Faster growth adds features that no gradient asked for, and undoes the steps.
-    growth: BySide = (0.012, 0.025)  # a round, if the kept side counts and if not
+    growth: float = 0.012  # a round
 
 
 class AreaSettings(NamedTuple):
@@ -119,8 +119,12 @@ class AreaSettings(NamedTuple):
     let_down: float = 1.5  # and this many times its soft mask's area
 
 
-GRIDS, REGION = GridSettings(), RegionSettings()
-OUTLINE, AREA = OutlineSettings(), AreaSettings()
+GRIDS, REGION, AREA = GridSettings(), RegionSettings(), AreaSettings()
+OUTLINE = OutlineSettings()
+# Removing more nearly always helps, and a ragged hole fools only the fills that it was fitted to.
+NECESSARY_OUTLINE = OUTLINE._replace(
+    strict_passes=OUTLINE.passes, step=0.04, smoothing=0.07, rounding=0.045, growth=0.05
+)
 
 
 class Pace(NamedTuple):
