@@ -43,12 +43,11 @@ def _move(objective: Objective, draft: Solution, path: FastPath) -> tuple[Soluti
     A set is the top of a field, which each round moves along the gradient of the failing tests.
     """
     tests, found = _Tests(objective, path), Solution(draft.ranks.clone(), draft.size.clone())
-    area = draft.size.float().clamp_min(1)
+    area, settings = draft.size.float().clamp_min(1), _settings(objective)
     field = -(draft.ranks / area.unsqueeze(1) + settings.rank_cap).log()
     velocity, extents = torch.zeros_like(field), extents_of(draft.sets, objective.game)
     going = torch.ones_like(area, dtype=torch.bool)
     passed = ~going
-    settings = _settings(objective)
     while objective.affordable_sets() >= settings.sets_to_cut:
         strict = tests.spent <= settings.strict_passes
         margins, gradient = tests.run(found.sets, going)
