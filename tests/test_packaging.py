@@ -10,6 +10,7 @@ import captum_suffnec
 
 ROOT = Path(__file__).parents[1]
 EXTRAS = {"diffusers", "mlxtend", "pandas", "quantus", "skimage", "sklearn", "transformers"}
+EXTRAS |= {"narwhals", "sentencex", "torch_geometric"}
 NEW_MODULES = """
 import sys
 import captum.attr
