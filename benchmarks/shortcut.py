@@ -74,8 +74,9 @@ def grad_cam(model, x, labels):
 
 def on_the_mark(shares):
     shares = shares.nan_to_num()
-    return {"sets mostly on it": f"{(shares > 0.5).sum()} of {len(shares)}"} | {
-        "mean share on it": f"{shares.mean():.0%}"
+    return {
+        "sets mostly on it": f"{(shares > 0.5).sum()} of {len(shares)}",
+        "mean share on it": f"{shares.mean():.0%}",
     }
 
 
@@ -146,7 +147,7 @@ if __name__ == "__main__":
     parser.add_argument("--mark-side", type=int, default=16, help="an even number of pixels")
     parser.add_argument("--stages", type=int, choices=(2, 3, 4), default=2)
     parser.add_argument("--train", type=int, default=300, help="pictures of each class")
-    parser.add_argument("--count", type=int, default=15, help="marked cats, and as many others")
-    parser.add_argument("--skip", type=int, default=25, help="test pictures of each class")
+    parser.add_argument("--count", type=int, default=12, help="marked cats, and as many others")
+    parser.add_argument("--skip", type=int, default=40, help="unused test pictures of a class")
     parser.add_argument("--output", type=Path, help="a folder for the surveys and their pages")
     study(parser.parse_args())

@@ -172,8 +172,10 @@ class Presenter:
         lines += _outcome(one, self._kind == "sufficient", self.overview.class_names)
         if failed := [check for check, left in one.checks.items() if left[0] > HALF_WAY]:
             lines.append(f"fails {', '.join(failed)}")
-        shown = jpeg_tag(view, lines[0]) if isinstance(view, str) else view.to_html()
-        return f"<figure>{shown}<figcaption>{'<br>'.join(map(escape, lines))}</figcaption></figure>"
+        caption = f"<figcaption>{'<br>'.join(map(escape, lines))}</figcaption>"
+        if isinstance(view, str):
+            return f"<figure>{jpeg_tag(view, lines[0])}{caption}</figure>"
+        return f'<figure class="text">{view.to_html()}{caption}</figure>'
 
 
 def _outcome(one: Explanation, kept: bool, class_names: dict[int, str]) -> list[str]:

@@ -23,6 +23,7 @@ img { max-width: 100% } h2 { margin-top: 1.6em } h3 { margin-bottom: .3em }
 .row { display: flex; flex-wrap: wrap; gap: 10px } .row > figure { margin: 0; width: 175px }
 figcaption { font-size: 13px; color: #59636e }
 figure img { display: block; width: 100% } .wide { overflow-x: auto } mark { background: #ffd9b3 }
+.row > .text { width: 360px; overflow-wrap: anywhere }
 pre { margin: 0; font-size: 12px; white-space: pre-wrap }
 </style>
 <h1>TITLE</h1>"""
