@@ -129,7 +129,9 @@ def flip_sizes(tweet, tokenizer, sentence):
         if best.removed_decision != tweet.target:
             least = size
             break
-    return sizes | {"optimum": least, "words": n, "passes": int(ours.n_evaluations)}
+    trivial = bool(logits(torch.zeros(1, n)).argmax() == tweet.target)
+    counts = {"words": n, "passes": int(ours.n_evaluations), "trivial": trivial}
+    return sizes | {"optimum": least} | counts
 
 
 def flips(model, tokenizer, encoded):
@@ -141,6 +143,7 @@ def flips(model, tokenizer, encoded):
         print(records[-1], flush=True)
     sizes = {name: np.array([one[name] for one in records]) for name in records[0]}
     words, passes, possible = sizes.pop("words"), sizes.pop("passes"), sizes["optimum"] < math.inf
+    print(f"\n{sizes.pop('trivial').sum()} keep their label with every word masked.")
     everywhere = np.isfinite(list(sizes.values())).all(0)
     rows = [
         {
@@ -154,18 +157,6 @@ def flips(model, tokenizer, encoded):
     ]
     title = f"{len(records)} tweets; median {np.median(words)} words, {np.median(passes)} passes"
     print_table(title, rows)
-
-
-def goals(model, tokenizer, encoded):
-    """What each goal gives a user who changes nothing else."""
-    sentences, rows = [tokenizer.decode(ids[0], skip_special_tokens=True) for ids in encoded], []
-    for alpha, goal in itertools.product((1, 0.5), ("match", "decision")):
-        result = text.explain(model, tokenizer, sentences, alpha=alpha, goal=goal)
-        found = result.size > 0
-        share = f"{result.fraction[found].median():.0%}"
-        rows.append({"alpha": alpha, "goal": goal, "sets": int(found.sum()), "median size": share})
-        print(rows[-1], flush=True)
-    print_table(f"{len(sentences)} tweets", rows)
 
 
 def jaccard(a, b):
@@ -200,11 +191,11 @@ def agreement(tweets, minutes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["beam", "agreement", "flips", "goals"])
+    parser.add_argument("part", choices=["beam", "agreement", "flips"])
     parser.add_argument("tweets", type=Path, help="label<TAB>text lines, after a header")
     parser.add_argument("--minutes", type=float, default=20, help="for the agreement tables")
     parser.add_argument("--most-tokens", type=int, default=14, help="for all parts but beam")
-    parser.add_argument("--count", type=int, default=20, help="for flips and goals")
+    parser.add_argument("--count", type=int, default=20, help="for flips")
     arguments = parser.parse_args()
     model, tokenizer, encoded = load_tweets(arguments.tweets)
     random.Random(0).shuffle(encoded)
@@ -220,7 +211,7 @@ def main():
         agreement(of_length(range(arguments.most_tokens + 1)), arguments.minutes)
     else:
         short = [ids for ids in encoded if ids.shape[1] - 2 <= arguments.most_tokens]
-        (flips if arguments.part == "flips" else goals)(model, tokenizer, short[: arguments.count])
+        flips(model, tokenizer, short[: arguments.count])
 
 
 if __name__ == "__main__":

@@ -69,14 +69,13 @@ class LanguageModel:
         """The tokens by which the model would give this answer."""
         if not self.is_causal:
             return self.tokenizer(text_target=answer).input_ids
-        joins = isinstance(prompt, str) and not self.is_chat and (prompt[-1:] or " ") + answer[:1]
-        space = " " if joins and not any(map(str.isspace, joins)) else ""
-        # Some tokenizers put a space before any text, and a second would be a token of its own.
-        plain, spaced = (
-            self.tokenizer.encode(text, add_special_tokens=False)
-            for text in (answer, space + answer)
-        )
-        return plain if self.tokenizer.convert_ids_to_tokens(plain[0])[0] == "▁" else spaced
+        plain = self.tokenizer.encode(answer, add_special_tokens=False)
+        if self.is_chat or not isinstance(prompt, str) or not prompt[-1:].strip():
+            return plain
+        # It goes on from a text, after one space, which some tokenizers have added already.
+        if answer[0].isspace() or self.tokenizer.convert_ids_to_tokens(plain[0]).startswith("▁"):
+            return plain
+        return self.tokenizer.encode(f" {answer}", add_special_tokens=False)
 
     def decode(self, ids: Ids) -> str:
         return self.tokenizer.decode(

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from typing_extensions import Unpack
 
 from captum_suffnec.core.constraints import read_constraint
@@ -114,7 +114,8 @@ def explain_answer(
     goal = goal or ("decision" if same or boundary is not None else None)
     _check_search(goal, same, boundary, solver, dict(options))
     alpha, sources = check_alpha(alpha), read_context(context, unit)
-    is_function = tokenizer is None and callable(model) and not hasattr(model, "generate")
+    generates = isinstance(model, nn.Module) and hasattr(model, "generate")
+    is_function = tokenizer is None and callable(model) and not generates
     local = None if is_function else LanguageModel(model, tokenizer, chat)
     write = read_template(template, question, sources, local is None or local.is_chat)
     prompt = write(range(len(sources.spans)))
