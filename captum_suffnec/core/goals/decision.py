@@ -14,7 +14,7 @@ from captum_suffnec.core.game import Game
 from captum_suffnec.core.goals.margins import MARGINS, SUCCESSES, MarginGame
 from captum_suffnec.core.goals.match import STEEPNESS, UNBOUNDED, Goal
 from captum_suffnec.core.sampling_error import unseen_share
-from captum_suffnec.core.sides import KEPT, Sides
+from captum_suffnec.core.sides import KEPT, REMOVED, Sides
 
 DEFAULT_PRECISION = 0.95
 _BOUNDARY, _EPSILON = 0.5, 2**-24  # in gaps; the second is one step of a float32 there
@@ -53,6 +53,10 @@ class Decide(Goal):
         return cls(
             margins, game.everyone, source=game, rivals=rivals, precision=precision, units=units
         )
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.rivals is not None and REMOVED in self.sides
 
     @property
     def reported(self) -> Goal:

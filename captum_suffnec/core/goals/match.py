@@ -59,6 +59,11 @@ class Goal:
         return self.game.scale[self.examples].unsqueeze(1)
 
     @property
+    def is_narrow(self) -> bool:
+        """Whether removing too much misses it, as it does a rival class."""
+        return False
+
+    @property
     def reported(self) -> "Goal":
         """The goal whose gaps a result shows, which are the papers' whatever was searched for."""
         return Goal(self.game, self.examples, self.alpha)

@@ -19,7 +19,12 @@ from captum_suffnec.core.sides import KEPT
 from captum_suffnec.solvers.base import Solution
 from captum_suffnec.solvers.cutting import settle
 from captum_suffnec.solvers.gradient.relaxed import soft_outputs
-from captum_suffnec.solvers.gradient.settings import NECESSARY_OUTLINE, OUTLINE, OutlineSettings
+from captum_suffnec.solvers.gradient.settings import (
+    NECESSARY_OUTLINE,
+    OUTLINE,
+    RIVAL_OUTLINE,
+    OutlineSettings,
+)
 from captum_suffnec.solvers.gradient.smoothing import blurred, extents_of
 
 
@@ -34,6 +39,8 @@ def fit_outline(objective: Objective, draft: Solution, path: FastPath) -> Soluti
 
 
 def _settings(objective: Objective) -> OutlineSettings:
+    if objective.goal.is_narrow:
+        return RIVAL_OUTLINE
     return OUTLINE if KEPT in objective.goal.sides else NECESSARY_OUTLINE
 
 

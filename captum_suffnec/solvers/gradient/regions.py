@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from captum_suffnec.core.checks import HALF_WAY
 from captum_suffnec.core.constraints import DEFAULT_RTOL
 from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.objective import Objective
+from captum_suffnec.core.sides import KEPT
 from captum_suffnec.solvers.base import Solution
 from captum_suffnec.solvers.cutting import settle
 from captum_suffnec.solvers.gradient.checked import CheckedPasses
@@ -45,6 +47,8 @@ class RegionMask(Relaxation):
         self._average = self.parameters.clone()
         self._adam = Adam(self.parameters, REGION.betas, 1e-14, self._damped)
         self._most = self.allowed.sum(1, keepdim=True).float()
+        narrow = self.goal.is_narrow and KEPT not in self.goal.sides
+        self._largest = self._most * (REGION.rival_share if narrow else REGION.most_share)
         self._area = start.size.unsqueeze(1).float().clamp_min(1)
         self._prior = -REGION.prior * (start.ranks / self._area + REGION.prior_cap).log()
         self._bound = objective.max_size.unsqueeze(1).float()
@@ -62,7 +66,7 @@ class RegionMask(Relaxation):
             self._slack.fill_(REGION.sized_slack)
             self._allowance.zero_()
             self._area, self._far_weight = self._first_bound.clone(), REGION.far_weight
-        self._limits = self._area.new_full((1, 1), REGION.check_share)
+        self._limits = self._area.new_full((1, 1), HALF_WAY if narrow else REGION.check_share)
         self._margins = self.parameters.new_zeros(*self._passes.fair.shape, len(self.goal.sides))
 
     def _now(self) -> RegionSchedule:
@@ -135,7 +139,7 @@ class RegionMask(Relaxation):
         # A model with a threshold may give no gradient until nearly all its evidence is there.
         lost = flat & (margin < 0) & (now.shrinkage < 1)
         area = torch.where(lost, 2 * self._area, area)
-        self._area.copy_(area.minimum(REGION.most_share * self._most).clamp_min(1))
+        self._area.copy_(area.minimum(self._largest).clamp_min(1))
 
     def finish(self, path: FastPath) -> Solution:
         draft = self._draft()

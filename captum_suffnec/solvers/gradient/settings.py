@@ -68,6 +68,7 @@ class RegionSettings(NamedTuple):
     sized_slack: float = 1.5
     full_push: float = 1.5
     most_share: float = 0.98
+    rival_share: float = 0.2  # the same for a rival, which must stay in the picture
     span: float = 0.4  # the share of the steps in which it reaches a size budget
 
 
@@ -121,6 +122,7 @@ class AreaSettings(NamedTuple):
 
 GRIDS, REGION, AREA = GridSettings(), RegionSettings(), AreaSettings()
 OUTLINE = OutlineSettings()
+RIVAL_OUTLINE = OUTLINE._replace(check_limits=(0.4, 0.45))  # no set gives a rival a wide lead
 # Removing more nearly always helps, and a ragged hole fools only the fills that it was fitted to.
 NECESSARY_OUTLINE = OUTLINE._replace(
     strict_passes=OUTLINE.passes, step=0.04, smoothing=0.07, rounding=0.045, growth=0.05
