@@ -20,6 +20,7 @@ from captum_suffnec.core.constraints import read_constraint
 from captum_suffnec.core.distance import DistanceFunction
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.core.goals.question import Question, check_rivals
+from captum_suffnec.core.lookalikes import with_lookalikes_erased
 from captum_suffnec.core.model.decision import ClassNames
 from captum_suffnec.core.model.readout import Activation, check_activation
 from captum_suffnec.core.problem import open_game
@@ -106,6 +107,7 @@ class SetAttribution(Attribution, ABC):
         robust: bool | None = None,
         max_evaluations: int | None = None,
         reports: int = 1,
+        only_removes: bool = False,
         feature_names: Sequence[str] | None = None,
         class_names: ClassNames | None = None,
         **problem: Any,
@@ -115,10 +117,14 @@ class SetAttribution(Attribution, ABC):
         question.check(constraint)
         as_tuple = self._gives_tuples(inputs)
         problem |= {"feature_names": feature_names, **self._model_options}
+        fill = map(problem.get, ("baselines", "reference", "layer"))
         with open_game(self.forward_func, inputs, **problem) as game:
             if constraint.minimises_size and game.references:
                 game = replace(game, decisive=True)
-            game, checked = question.with_decision(game), read_robust(game, robust)
+            checked = read_robust(game, robust)
+            if checked and only_removes and all(one is None for one in (rival, *fill)):
+                game = with_lookalikes_erased(game)
+            game = question.with_decision(game)
             reports *= 1 + question.decides  # a set that misses is measured again, emptied
             game = capped(game, max_evaluations, checked, reports, question.decides)
             scores = None if start is None else feature_scores(game, start, False, "start")

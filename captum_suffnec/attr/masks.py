@@ -97,6 +97,7 @@ class UnifiedMask(SetAttribution):
             target=target,
             additional_forward_args=additional_forward_args,
             feature_mask=feature_mask,
+            only_removes=self.alpha == 0,
             **options,
         ) as call:
             return call.present(*call.find([self.alpha]))
