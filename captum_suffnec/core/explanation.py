@@ -135,7 +135,7 @@ class Explanation:
         Raises:
             ValueError: The file is damaged, holds something else, or is from a newer release.
         """
-        classes = {cls.__name__: cls for cls in _family(Explanation)}
+        classes = {cls.__name__: cls for cls in family(Explanation)}
         kind, values = load_fields(Path(path), _FORMAT, classes)
         if values.get("class_names") is not None:  # JSON's keys are strings
             values["class_names"] = format_class_names(values["class_names"])
@@ -260,8 +260,8 @@ class Explanation:
         return cells
 
 
-def _family(cls: type[Explanation]) -> list[type[Explanation]]:
-    return [cls, *(member for child in cls.__subclasses__() for member in _family(child))]
+def family(cls: type[Explanation]) -> list[type[Explanation]]:
+    return [cls, *(member for child in cls.__subclasses__() for member in family(child))]
 
 
 def table_of_examples(cells: Callable[[int], dict[str, str]], n_examples: int) -> str:

@@ -85,7 +85,7 @@ def save_fields(path: Path, form: Format, kind: str, values: dict[str, Any]) -> 
         for index, part in enumerate(parts):  # numpy has no bfloat16; float32 holds it exactly
             exact = part.float() if part.dtype == torch.bfloat16 else part
             arrays[f"{name}.{index}"] = exact.numpy(force=True)
-    encoded = json.dumps(header, default=_tagged).encode()
+    encoded = json.dumps(header, default=tagged).encode()
     with atomically(path) as file:
         np.savez_compressed(file, header=np.frombuffer(encoded, "u1"), **arrays)
 
@@ -95,7 +95,7 @@ def load_fields(path: Path, form: Format, kinds: Container[str]) -> tuple[str, d
     content = io.BytesIO(path.read_bytes())
     with _decoding(path, form):
         arrays = dict(np.lib.npyio.NpzFile(content, allow_pickle=False))
-        header = json.loads(arrays["header"].tobytes(), object_hook=_untagged)
+        header = json.loads(arrays["header"].tobytes(), object_hook=untagged)
         kind, version = str(header["kind"]), int(header["format"])
     if kind not in kinds:
         raise ValueError(f"{path} holds a {kind!r}, which {form.writer} does not write.")
@@ -113,7 +113,7 @@ def load_fields(path: Path, form: Format, kinds: Container[str]) -> tuple[str, d
     return kind, values
 
 
-def _tagged(value: Any) -> Any:
+def tagged(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic | Tensor):
         return value.tolist()
     kind = next((kind for kind in _READERS if isinstance(value, kind)), None)
@@ -128,7 +128,7 @@ def _tagged(value: Any) -> Any:
     return {_TAG: kind.__name__, "text": str(text)}
 
 
-def _untagged(entry: dict[str, Any]) -> Any:
+def untagged(entry: dict[str, Any]) -> Any:
     readers = {kind.__name__: read for kind, read in _READERS.items()}
     return readers[entry[_TAG]](entry["text"]) if _TAG in entry else entry
 

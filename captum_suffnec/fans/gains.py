@@ -3,20 +3,17 @@
 PNS counts samples, so it moves in steps. The margin behind it moves smoothly, and so do its means.
 """
 
-import math
-
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.features import Grid
 from captum_suffnec.core.model.fast_path import FastPath
 from captum_suffnec.core.objective import Objective
 from captum_suffnec.core.sides import BOTH, side_masks
 from captum_suffnec.fans.grading import over_cut
 from captum_suffnec.fans.score_game import ScoreGame, scores_of
-from captum_suffnec.references import Blur
 from captum_suffnec.solvers.discrete.swap import MOST_FEATURES
 from captum_suffnec.solvers.gradient.probe import Gradients, group_places, probe_gradients
+from captum_suffnec.solvers.gradient.smoothing import blurred, extents_of
 
 _EVEN_STEPS, _FOCUSED_STEPS, _SAMPLES_PER_STEP = 8, 4, 4
 _FOCUS, _SHARPNESS = 0.7, 4.0  # the leading features' share in a focused mask, and their edge
@@ -146,20 +143,6 @@ def _rounded_off(objective: Objective, gains: Tensor) -> Tensor:
 
 
 def _blurred(objective: Objective, values: Tensor, width: float) -> Tensor:
-    features = objective.game.features
-    if not features.smooth:
-        return values
-    blurred = torch.empty_like(values)
-    shares = (objective.max_size / objective.allowed.sum(1)).tolist()
-    for share, places in group_places(shares, values).items():
-        parts = [_blur(grid, values[places], share, width) for grid in features.grids]
-        blurred[places] = torch.cat(parts, 1)
-    return blurred
-
-
-def _blur(grid: Grid, values: Tensor, share: float, width: float) -> Tensor:
-    values, axes = grid.view(values), grid.smooth_axes
-    if axes:
-        side = (share * math.prod(grid.shape[axis] for axis in axes)) ** (1 / len(axes))
-        values = Blur(width * side).baseline(values, tuple(axis + 1 for axis in axes))
-    return values.flatten(1)
+    whole = extents_of(torch.ones_like(objective.allowed), objective.game)
+    extents = whole * (objective.max_size / objective.allowed.sum(1))
+    return blurred(values, objective.game, extents, width)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from captum_suffnec.core.arguments import Tensors
-from captum_suffnec.core.explanation import Explanation, _family
+from captum_suffnec.core.explanation import Explanation, family
 from captum_suffnec.core.model.extras import map_parts
 from captum_suffnec.runs.folder import Record
 from captum_suffnec.surveys.packing import pack, unpack
@@ -75,7 +75,7 @@ class Part:
         return self._built(hollow=True)
 
     def _built(self, hollow: bool) -> Explanation:
-        kinds = {cls.__name__: cls for cls in _family(Explanation)}
+        kinds = {cls.__name__: cls for cls in family(Explanation)}
         values = {name: unpack(one, hollow) for name, one in self.entry["fields"].items()}
         return kinds[self.entry["kind"]](**values)
 

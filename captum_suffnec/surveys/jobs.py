@@ -11,6 +11,7 @@ from torch import Tensor
 from captum_suffnec.attr.base import SetAttribution
 from captum_suffnec.core.arguments import format_inputs
 from captum_suffnec.core.explanation import Explanation
+from captum_suffnec.core.goals.question import in_a_longer_run
 from captum_suffnec.core.model.finite import numbered
 from captum_suffnec.core.problem import open_game
 from captum_suffnec.interface.keywords import ProblemKeywords
@@ -36,7 +37,7 @@ class _Job:
         return {"methods": [SETS]}
 
     def compute(self, batch: Batch, methods: Mapping[str, Record | None]) -> dict[str, Record]:
-        with numbered(range(batch.start, batch.start + len(batch))):
+        with numbered(range(batch.start, batch.start + len(batch))), in_a_longer_run():
             return {SETS: self._entry(batch)}
 
     def agree(self, stored: Record, fresh: Record, slack: float) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from captum_suffnec.core.storage import _tagged, _untagged
+from captum_suffnec.core.storage import tagged, untagged
 from captum_suffnec.runs.folder import Record
 
 _SMALL = 2048  # bytes, which are not worth the time to compress
@@ -27,7 +27,7 @@ def pack(value: Any) -> Record:
     if isinstance(value, dict):  # as pairs, since JSON's keys are strings
         return {"dict": [[key, pack(part)] for key, part in value.items()]}
     if isinstance(value, list):  # a table's values may be dates
-        return {"json": json.dumps(value, default=_tagged)}
+        return {"json": json.dumps(value, default=tagged)}
     return {"plain": value}
 
 
@@ -38,7 +38,7 @@ def unpack(packed: Record, hollow: bool = False) -> Any:
     if "dict" in packed:
         return {key: unpack(part, hollow) for key, part in packed["dict"]}
     if "json" in packed:
-        return json.loads(packed["json"], object_hook=_untagged)
+        return json.loads(packed["json"], object_hook=untagged)
     if "plain" in packed:
         return packed["plain"]
     dtype, shape = getattr(torch, packed["dtype"]), packed["shape"]

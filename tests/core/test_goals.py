@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from captum_suffnec import Explanation, NecessaryMask, SufficientMask, UnifiedMask, metrics
+from captum_suffnec import Explanation, NecessaryMask, SufficientMask, UnifiedMask, metrics, survey
 from captum_suffnec.references import Marginal
 
 N = 6
@@ -230,6 +230,12 @@ def test_compare_ranks_methods_by_the_features_that_their_goal_needs(tmp_path):
     assert "meet the goal" in (tmp_path / "report.html").read_text()
     with pytest.raises(ValueError, match="output_dir"):
         metrics.compare(score, x, methods, **options | {"boundary": 2}, output_dir=tmp_path / "run")
+
+
+def test_a_survey_goes_on_past_a_batch_of_the_rival_class():
+    x = torch.tensor([[1.0, 3], [2, 4], [3, 1], [4, 2]])
+    result = survey(NecessaryMask(lambda rows: rows), x, batch_size=2, goal="decision", rival=1)
+    assert result[:].status == ["unmet"] * 2 + ["optimal"] * 2
 
 
 def test_a_decision_is_stored(tmp_path):

@@ -1,7 +1,9 @@
 """From the user's ``goal``, ``boundary``, ``rival`` and ``precision`` to a goal."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -17,6 +19,7 @@ from captum_suffnec.core.goals.reach import Reach
 from captum_suffnec.core.model.decision import Decision, read_class_names
 from captum_suffnec.core.model.labels import read_classes
 
+_IS_PART = ContextVar("is_part", default=False)
 _OF_A_DECISION = ("boundary", "rival", "precision")
 
 
@@ -112,9 +115,19 @@ def _read_rivals(rival: Any, game: Game, names: Mapping[int, str] | None) -> Ten
     return rivals
 
 
+@contextmanager
+def in_a_longer_run() -> Iterator[None]:
+    """Inside, a batch that is all of its rival class is no mistake: data may be sorted by class."""
+    token = _IS_PART.set(True)
+    try:
+        yield
+    finally:
+        _IS_PART.reset(token)
+
+
 def check_rivals(goal: Goal) -> Goal:
     """Refuse a call in which no example has anything to change to."""
-    if isinstance(goal, Decide) and goal.rivals is not None:
+    if isinstance(goal, Decide) and goal.rivals is not None and not _IS_PART.get():
         assert goal.source.decision is not None
         if torch.equal(goal.rivals, goal.source.decision.classes):
             raise ValueError("rival is already the model's decision. Name another class.")

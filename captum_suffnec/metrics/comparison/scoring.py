@@ -14,7 +14,7 @@ from torch import Tensor
 from captum_suffnec.core.arguments import format_inputs
 from captum_suffnec.core.checks import make_checks, read_robust
 from captum_suffnec.core.game import Game
-from captum_suffnec.core.goals.question import Question
+from captum_suffnec.core.goals.question import Question, in_a_longer_run
 from captum_suffnec.core.model.calling import borrowed
 from captum_suffnec.core.model.extras import format_extra_args, unwrapped
 from captum_suffnec.core.model.finite import numbered
@@ -95,7 +95,7 @@ class Scorer:
             sides = goal_sides(game, self.question, robust)
             for name, stored in methods.items():
                 singly = bool(stored and stored.get("singly"))
-                with game.model.precision():
+                with game.model.precision(), in_a_longer_run():
                     method = self._method(name, game, batch)
                     attempt = method.attempt(batch, shared, self.seed, singly)
                 measured = measure_attributions(game, attempt.found, self.cuts, checks, sides)

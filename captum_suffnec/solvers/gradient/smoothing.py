@@ -8,6 +8,7 @@ from torch import Tensor
 from captum_suffnec.core.features import Grid
 from captum_suffnec.core.game import Game
 from captum_suffnec.references import Blur
+from captum_suffnec.solvers.gradient.probe import group_places
 from captum_suffnec.solvers.gradient.settings import REGION
 
 _LEAST_SIGMA = 0.1
@@ -22,8 +23,10 @@ def blurred(values: Tensor, game: Game, extents: Tensor, share: float) -> Tensor
     """Blur ``(E, F)`` values by a share of the width of regions with ``(grids, E)`` extents."""
     parts = []
     for grid, own in zip(game.features.grids, extents.tolist(), strict=True):
-        pairs = zip(grid.view(values).split(1), own, strict=True)
-        parts.append(torch.cat([_blurred(row, grid, extent, share) for row, extent in pairs]))
+        rows = grid.view(values)
+        parts.append(torch.empty_like(rows))
+        for extent, places in group_places(own, values).items():
+            parts[-1][places] = _blurred(rows[places], grid, extent, share)
     return torch.cat([part.flatten(1) for part in parts], 1)
 
 
@@ -34,9 +37,9 @@ def density(values: Tensor, game: Game, extents: Tensor) -> Tensor:
     return blurred(values, game, extents, REGION.smoothing) + REGION.falloff * wide
 
 
-def _blurred(row: Tensor, grid: Grid, extent: float, share: float) -> Tensor:
+def _blurred(rows: Tensor, grid: Grid, extent: float, share: float) -> Tensor:
     if not grid.smooth_axes:
-        return row
+        return rows
     dims = tuple(axis + 1 for axis in grid.smooth_axes)
-    width = (extent * math.prod(row.shape[dim] for dim in dims) / row.numel()) ** (1 / len(dims))
-    return Blur(max(_LEAST_SIGMA, share * width)).baseline(row, dims)
+    area = extent * math.prod(rows.shape[dim] for dim in dims) / rows[0].numel()
+    return Blur(max(_LEAST_SIGMA, share * area ** (1 / len(dims)))).baseline(rows, dims)
