@@ -63,7 +63,7 @@ class RegionSettings(NamedTuple):
     area_step: Ends = (0.35, 0.1)  # log of the most that one step shrinks it
     regrowth: float = 0.6
     memory: float = 0.5  # a new margin's weight in its running mean
-    slack: BySide = (-0.45, 0.1)  # the worst margin at which the area rests
+    slack: BySide = (-0.45, -0.3)  # the worst margin at which the area rests
     decision_slack: BySide = (-1.7, -0.4)  # the outline easily wins a lead over the next class
     sized_slack: float = 1.5
     full_push: float = 1.5
@@ -77,7 +77,7 @@ class OutlineSettings(NamedTuple):
 
     # A set that only just passes the checks fails under the next fill, so this asks for more than
     # half of the way; and a label outlasts half of its probability.
-    check_limits: BySide = (0.4, 0.22)
+    check_limits: BySide = (0.4, 0.25)
     passes: int = 80  # a side. A set that still fails is only grown, often to the whole input
     strict_passes: int = 14  # after which those limits ease to half of the way,
     easing_passes: int = 14  # over this many
