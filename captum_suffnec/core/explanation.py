@@ -248,8 +248,7 @@ class Explanation:
         if self.prediction.dim() == 1:
             cells["prediction"] = f"{self.prediction[i]:.3g}"
             cells["baseline"] = f"{self.baseline_prediction[i]:.3g}"
-        cells["sufficiency gap"] = _estimate(self.sufficiency_gap[i], self.sufficiency_stderr[i])
-        cells["necessity gap"] = _estimate(self.necessity_gap[i], self.necessity_stderr[i])
+        cells |= self._decision_cells(i) if self.goal == "decision" else self._gap_cells(i)
         if self.checks:
             cells["robust"] = "yes" if self.robust[i] else "no"
         cells |= {"solver": self.solver[i], "status": self.status[i]}
@@ -258,6 +257,18 @@ class Explanation:
             more = ["..."] if len(names) > _PRINTED_NAMES else []
             cells["features"] = ", ".join([*names[:_PRINTED_NAMES], *more])
         return cells
+
+    def _gap_cells(self, i: int) -> dict[str, str]:
+        return {
+            "sufficiency gap": _estimate(self.sufficiency_gap[i], self.sufficiency_stderr[i]),
+            "necessity gap": _estimate(self.necessity_gap[i], self.necessity_stderr[i]),
+        }
+
+    def _decision_cells(self, i: int) -> dict[str, str]:
+        names = self.class_names or {}
+        decided = {name: getattr(self, name) for name in DECISIONS}
+        classes = {name: int(one[i]) for name, one in decided.items() if one is not None}
+        return {name.replace("_", " "): names.get(one, str(one)) for name, one in classes.items()}
 
 
 def family(cls: type[Explanation]) -> list[type[Explanation]]:

@@ -124,7 +124,7 @@ def test_a_boundary_divides_one_output():
     result = NecessaryMask(score).explain(torch.ones(1, N), goal="decision", boundary=-2.5)
     assert result.mask[0].nonzero().flatten().tolist() == [0, 1]
     decisions = (result.decision, result.kept_decision, result.removed_decision)
-    assert [int(one) for one in decisions] == [1, 1, 0]
+    assert [int(one) for one in decisions] == [1, 1, 0] and "removed decision" in repr(result)
 
 
 def test_an_output_on_the_boundary_is_below_it():

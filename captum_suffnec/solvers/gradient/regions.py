@@ -1,5 +1,7 @@
 """The relaxation for robust sets: a few compact regions, fitted to every fill at once."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
@@ -21,6 +23,33 @@ from captum_suffnec.solvers.gradient.settings import REGION, RegionSchedule, pla
 from captum_suffnec.solvers.gradient.smoothing import density, extents_of
 
 _TIE_BREAK = 1e-6
+
+
+class _Aim(NamedTuple):
+    """What a descent asks of its margins. ``RegionSettings`` describes each."""
+
+    share: Tensor  # (E, 1): of the way, that the reference may leave
+    check_share: Tensor
+    allowance: Tensor | float
+    slack: Tensor | float
+    far_weight: float
+    most_share: float
+
+
+def _aim(objective: Objective) -> _Aim:
+    goal = objective.goal
+    share, sides = goal.as_shares(objective.tolerance.unsqueeze(1)), list(goal.sides)
+    narrow = goal.is_narrow and KEPT not in goal.sides
+    check_share = share.new_full((1, 1), HALF_WAY if narrow else REGION.check_share)
+    if not objective.minimises_size:  # area to spare would only go into drawing with the mask
+        share = torch.full_like(share, DEFAULT_RTOL)
+        return _Aim(share, check_share, 0, REGION.sized_slack, REGION.far_weight, REGION.most_share)
+    # An output that does not saturate needs all of its evidence, which no outline can fetch.
+    saturates = goal.in_log_odds or not goal.is_relative
+    allowance = share.new_tensor(REGION.allowance)[sides] * saturates
+    slack = share.new_tensor(REGION.slack if goal.is_relative else REGION.decision_slack)[sides]
+    most_share = REGION.rival_share if narrow else REGION.most_share
+    return _Aim(share, check_share, allowance, slack.float(), 0, most_share)
 
 
 class RegionMask(Relaxation):
@@ -47,32 +76,18 @@ class RegionMask(Relaxation):
         self._average = self.parameters.clone()
         self._adam = Adam(self.parameters, REGION.betas, 1e-14, self._damped)
         self._most = self.allowed.sum(1, keepdim=True).float()
-        narrow = self.goal.is_narrow and KEPT not in self.goal.sides
-        self._largest = self._most * (REGION.rival_share if narrow else REGION.most_share)
+        self._aim = _aim(objective)
         self._area = start.size.unsqueeze(1).float().clamp_min(1)
         self._prior = -REGION.prior * (start.ranks / self._area + REGION.prior_cap).log()
         self._bound = objective.max_size.unsqueeze(1).float()
         self._first_bound = self._area.maximum(self._bound)
         self._wide = torch.full_like(self._area, REGION.outline_softness)
-        self._share = self.goal.as_shares(objective.tolerance.unsqueeze(1)).clone()
-        sides = list(self.goal.sides)
-        slack = REGION.slack if self.goal.is_relative else REGION.decision_slack
-        self._slack, self._far_weight = self._area.new_tensor(slack)[sides], 0.0
-        # An output that does not saturate needs all of its evidence, which no outline can fetch.
-        saturates = self.goal.in_log_odds or not self.goal.is_relative
-        self._allowance = self._area.new_tensor(REGION.allowance)[sides] * saturates
-        if not objective.minimises_size:  # area to spare would only go into drawing with the mask
-            self._share.fill_(DEFAULT_RTOL)
-            self._slack.fill_(REGION.sized_slack)
-            self._allowance.zero_()
-            self._area, self._far_weight = self._first_bound.clone(), REGION.far_weight
-        self._limits = self._area.new_full((1, 1), HALF_WAY if narrow else REGION.check_share)
+        if not objective.minimises_size:
+            self._area = self._first_bound.clone()
         self._margins = self.parameters.new_zeros(*self._passes.fair.shape, len(self.goal.sides))
 
     def _now(self) -> RegionSchedule:
-        return RegionSchedule(
-            *self._schedule[self.clock.clamp_max(len(self._schedule) - 1)].unbind(1)
-        )
+        return RegionSchedule(*self._schedule[self.clock].unbind(1))
 
     def _field(self, parameters: Tensor) -> Tensor:
         return (self._pyramid.logits(parameters) + self._prior).where(self.allowed, BARRED)
@@ -93,16 +108,16 @@ class RegionMask(Relaxation):
         (goal, own), *others = zip(
             self._passes.goals, self._passes.by_goal(predictions), strict=True
         )
-        near, far = goal.margins(own, self._share)
-        checks = [check.margins(outputs, self._limits)[0] for check, outputs in others]
+        near, far = goal.margins(own, self._aim.share)
+        checks = [check.margins(outputs, self._aim.check_share)[0] for check, outputs in others]
         fair = self._passes.fair.unsqueeze(2)
-        return torch.cat([near + self._allowance, *checks], 1).where(fair, -BARRED), far
+        return torch.cat([near + self._aim.allowance, *checks], 1).where(fair, -BARRED), far
 
     def loss(self, parameters: Tensor, predictions: Tensor) -> Tensor:
         # A softplus lets whichever margin is worst lead.
         near, far = self._measure(predictions)
         overshoot = softplus(-far - self._now().leeway)[:, 0]
-        return self.goal.weigh(softplus(-near).sum(1) + self._far_weight * overshoot)
+        return self.goal.weigh(softplus(-near).sum(1) + self._aim.far_weight * overshoot)
 
     def update(self, gradient: Tensor, predictions: Tensor) -> None:
         now, (near, _) = self._now(), self._measure(predictions)
@@ -131,7 +146,7 @@ class RegionMask(Relaxation):
     def _resize(self, flat: Tensor, now: RegionSchedule) -> None:
         margin, spare = (
             one.flatten(1).amin(1, keepdim=True)
-            for one in (self._margins, self._margins - self._slack)
+            for one in (self._margins, self._margins - self._aim.slack)
         )
         push = (spare / REGION.full_push).clamp(-1, 1)
         area = self._area * (-now.area_step * push.where(push > 0, push * now.regrowth)).exp()
@@ -139,7 +154,7 @@ class RegionMask(Relaxation):
         # A model with a threshold may give no gradient until nearly all its evidence is there.
         lost = flat & (margin < 0) & (now.shrinkage < 1)
         area = torch.where(lost, 2 * self._area, area)
-        self._area.copy_(area.minimum(self._largest).clamp_min(1))
+        self._area.copy_(area.minimum(self._aim.most_share * self._most).clamp_min(1))
 
     def finish(self, path: FastPath) -> Solution:
         draft = self._draft()
