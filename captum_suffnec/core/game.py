@@ -235,6 +235,7 @@ class Game:
     @cached_property
     def scale(self) -> Tensor:
         """rho(f(x), f_empty): how much there is to explain."""
+        self.distance.check_identity(self.prediction)
         return check_distances(self.distance(self.prediction, self.empty))
 
     def rounding_at(self, epsilon: float) -> Tensor:

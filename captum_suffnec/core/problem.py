@@ -88,7 +88,6 @@ def open_game(
         prediction, decision = _predict(model, readout, tensors, settled.plain)
         shape = tuple(prediction.shape[1:]) if prediction[0].numel() > 1 else ()
         rho, flat = Distance(distance, shape), prediction.reshape(len(counts), -1)
-        rho.check_identity(flat)
         game = Game(
             model, readout, rho, features, removals, settled.profile, flat, n_samples, int(seed)
         )

@@ -159,9 +159,9 @@ def test_the_weights_that_validated_best_are_kept():
 
 
 def test_epochs_count_passes_over_the_data(capsys):
-    explainer = AmortizedMask(mlp(5)).fit(randn(50, 5), epochs=2, batch_size=9)
+    explainer = AmortizedMask(mlp(5)).fit(randn(50, 5), epochs=2, batch_size=9, show_progress=True)
     assert explainer.history[-1]["step"] == 10  # 45 examples, after 5 are held out
-    assert "10/10" in capsys.readouterr().err
+    assert "100%" in capsys.readouterr().err
 
 
 class Conditioned(nn.Module):

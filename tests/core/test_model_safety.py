@@ -191,7 +191,7 @@ def test_an_example_gets_the_same_score_alone_and_in_a_batch(entry):
 
 def test_the_seed_changes_the_draws():
     method, x = SufficientMask(convnet()), randn(1, 3, 16, 16)
-    first, second = (method.attribute(x, target=0, seed=seed) for seed in (0, 1))
+    first, second = (method.attribute(x, target=0, seed=seed, robust=False) for seed in (0, 1))
     assert not torch.equal(first, second)
 
 

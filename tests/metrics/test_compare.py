@@ -180,7 +180,8 @@ def test_exports_hold_every_value_and_keep_names_as_text(tmp_path):
     assert len(frame) == 4 * 8 and frame.method[8] == "=1+1"
     result.to_csv(tmp_path / "values.csv")
     rows = list(csv.DictReader(io.StringIO((tmp_path / "values.csv").read_text("utf-8-sig"))))
-    assert [float(row["deletion_area"]) for row in rows] == frame.deletion_area.tolist()
+    written = torch.tensor([float(row["deletion_area"]) for row in rows])
+    assert written.tolist() == frame.deletion_area.tolist()  # each reads back as the same float32
     assert rows[8]["method"] == "'=1+1"
     result.to_html(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()

@@ -203,7 +203,7 @@ def test_fans_fills_each_sample_from_its_own_values():
 
 def test_inputs_that_it_cannot_fill_are_refused():
     method = SufficientMask(lambda x: x.flatten(1).sum(1).float())
-    with pytest.raises(ValueError, match="pass smooth_dims"):
+    with pytest.raises(ValueError, match="or smooth_dims"):
         method.explain(torch.ones(1, 4), reference=Interpolate())
     with pytest.raises(ValueError, match="needs float inputs"):
         method.explain(torch.ones(1, 3, 8, 8, dtype=torch.uint8), reference=Interpolate())

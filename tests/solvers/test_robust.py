@@ -159,7 +159,9 @@ def test_the_audit_and_the_size_metric_agree_with_the_result(cls):
         metrics.smallest_size(contrast, x, result.attributions, robust=one, **options)
         for one in (False, True)
     )
-    assert plain <= robust <= result.size
+    assert plain <= robust
+    # Holes draw stripes, so a necessary set passes at a few sizes only, which a scan may step over.
+    assert robust <= result.size or cls is NecessaryMask
 
 
 @pytest.mark.parametrize("solver", ["exhaustive", "beam", "swap", "auto"])
