@@ -19,7 +19,7 @@ class Outputs:
     Attributes:
         decides: Whether the model makes a decision.
         classes: The label of each decision, if the model has its own.
-        contested: The rows whose decision is not their rival already.
+        contested: Whether some row is known to have a decision other than its rival.
     """
 
     goal: str
@@ -30,7 +30,7 @@ class Outputs:
     class_names: dict[int, str] | None
     targets: Tensor | None
     rivals: Tensor | None
-    contested: Tensor
+    contested: bool
 
     def keywords(self, places: Tensor) -> dict[str, Any]:
         """For ``UnifiedMask.explain`` on some of the rows."""
@@ -41,11 +41,6 @@ class Outputs:
             "target": None if self.targets is None else self.targets[places],
             "rival": None if self.rivals is None else self.rivals[places],
         }
-
-    def with_a_contested_row(self, places: Tensor) -> Tensor:
-        """A batch in which no row could change to its rival would be refused as a mistake."""
-        stray = not torch.isin(places, self.contested).any()
-        return torch.cat([places, self.contested[:1]]) if stray else places
 
 
 def read_outputs(
@@ -74,9 +69,7 @@ def read_outputs(
     if boundary is not None and width > 1:
         classes, names = _sides(targets, classes, names, width == 2 and activation != "sigmoid")
     rivals = None if rival is None else _read(rival, classes, names, n, "rival")
-    contested = torch.arange(n)
-    if rivals is not None and own is not None:
-        contested = contested[rivals != own]
+    contested = rivals is not None and own is not None and not torch.equal(rivals, own)
     goal = goal or ("decision" if decides else "reach")
     return Outputs(goal, activation, boundary, decides, classes, names, targets, rivals, contested)
 

@@ -1,6 +1,7 @@
 """``explain``: from a table's rows to their sets of columns."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from typing_extensions import Unpack
 from captum_suffnec import progress
 from captum_suffnec.attr import UnifiedMask
 from captum_suffnec.core.explanation import DECISIONS, Explanation
+from captum_suffnec.core.goals.question import in_a_longer_run
 from captum_suffnec.core.model.calling import borrowed
 from captum_suffnec.core.model.decision import ClassNames
 from captum_suffnec.core.model.finite import numbered
@@ -122,17 +124,20 @@ def explain(
 
 
 def _search(
-    method: UnifiedMask, problem: Problem, outputs: Outputs, batch: Tensor, settings: dict[str, Any]
+    method: UnifiedMask,
+    problem: Problem,
+    outputs: Outputs,
+    places: Tensor,
+    settings: dict[str, Any],
 ) -> Explanation:
-    places = outputs.with_a_contested_row(batch)
     keywords = settings | problem.layout | outputs.keywords(places)
-    with numbered(places.tolist()):
+    with numbered(places.tolist()), in_a_longer_run() if outputs.contested else nullcontext():
         result = method.explain(
             problem.inputs[places], reference=Donors(problem.donors), **keywords
         )
     if settings.get("max_evaluations") is None:  # which leaves no rows for it
         result = problem.with_sampling_error(result, places, outputs.activation, keywords["target"])
-    return result[: len(batch)]
+    return result
 
 
 def _restated(

@@ -1,12 +1,11 @@
 """The explanation of some texts, put together from those of each length."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
-import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
+from torch.nn.functional import pad
 
 from captum_suffnec.core.explanation import Explanation
 from captum_suffnec.frontends.text.encoding import Batch
@@ -72,9 +71,7 @@ def annotated(
         **vars(result) | restated,
         input_ids=batch.ids,
         target=classes,
-        labels=[
-            labels.get(index + len(labels) * (index < 0), str(index)) for index in classes.tolist()
-        ],
+        labels=[labels.get(index, str(index)) for index in classes.tolist()],
         texts=shown,
         spans=[list(map(list, own)) for own in chosen],
     )
@@ -84,17 +81,11 @@ def joined(parts: list[TextExplanation], numbers: list[int], padding_id: int) ->
     """Join results whose texts have these ``numbers``, in order and padded on the right."""
     order = sorted(range(len(numbers)), key=numbers.__getitem__)
     padding = {"input_ids": padding_id, "baselines": padding_id, "mask": 0, "attributions": 0}
+    width = max(part.input_ids.shape[1] for part in parts)
 
-    def join(name: str) -> Any:
-        values = [getattr(part, name) for part in parts]
-        if isinstance(values[0], dict):
-            return {key: entry for value in values for key, entry in value.items()}
-        if not isinstance(values[0], Tensor | list):
-            return values[0]
-        rows = [row for value in values for row in value]
-        rows = [rows[place] for place in order]
-        if name in padding:
-            return pad_sequence(rows, batch_first=True, padding_value=padding[name])
-        return rows if isinstance(values[0], list) else torch.stack(rows)
+    def padded(part: TextExplanation) -> TextExplanation:
+        room = (0, width - part.input_ids.shape[1])
+        wide = {name: pad(getattr(part, name), room, value=one) for name, one in padding.items()}
+        return replace(part, **cast(dict[str, Any], wide))
 
-    return TextExplanation(**{name: join(name) for name in vars(parts[0])})
+    return cast(TextExplanation, Explanation.concat(map(padded, parts)))[order]
